@@ -1,0 +1,87 @@
+"""Finding the counts in an AnnData, and refusing whatever is not counts."""
+
+from typing import NamedTuple
+
+import numpy as np
+from anndata import AnnData
+from scipy import sparse
+
+from ..stats._counts import CountMatrix
+from ..stats._types import Array, Matrix
+from ..stats._workers import Workers
+from .names import require
+
+
+class Counts(NamedTuple):
+    """A matrix that is known to hold counts."""
+
+    matrix: CountMatrix
+    row_sums: Array
+
+
+def _in_memory(matrix: Matrix) -> bool:
+    return isinstance(matrix, np.ndarray) or sparse.issparse(matrix)
+
+
+def as_counts(matrix: Matrix, workers: Workers) -> Counts | None:
+    """Return `matrix` as counts, or None if it holds anything else."""
+    if not _in_memory(matrix) or matrix.dtype.kind not in "biuf":
+        return None
+    counts = CountMatrix(matrix)
+    row_sums = counts.row_sums(workers)
+    return None if row_sums is None else Counts(counts, row_sums)
+
+
+def read_counts(adata: AnnData, layer: str | None, workers: Workers) -> Counts:
+    """Return the counts in `layer`, or in `X`."""
+    if not isinstance(adata, AnnData):
+        raise TypeError(f"Expected an AnnData, not {type(adata).__name__}.")
+    if layer is not None:
+        require("layer", layer, list(adata.layers))
+    name = "adata.X" if layer is None else f"Layer {layer!r}"
+    matrix = adata.X if layer is None else adata.layers[layer]
+    if matrix is not None and not _in_memory(matrix):
+        raise TypeError(
+            f"{name} is a {type(matrix).__name__}, not a NumPy or SciPy matrix. "
+            "Load it first, with adata = adata.to_memory()."
+        )
+    if (counts := as_counts(matrix, workers)) is None:
+        raise ValueError(
+            f"{name} must hold raw counts, but {_fault(matrix)}. {_alternatives(adata, workers)}"
+        )
+    return counts
+
+
+def _fault(matrix: Matrix) -> str:
+    if matrix is None:
+        return "is empty"
+    values = matrix.tocsr().data if sparse.issparse(matrix) else np.asarray(matrix)
+    if values.dtype.kind not in "biuf":
+        return f"has values of type {values.dtype}"
+    if not np.isfinite(values).all():
+        return f"has NaN or infinite values ({np.count_nonzero(~np.isfinite(values)):,} of them)"
+    if values.min() < 0:
+        return f"has negative values (down to {values.min():.3g}), as scaled data do"
+    fractional = values != np.floor(values)
+    if not fractional.any():
+        return f"has values too large to be counts (up to {values.max():.3g})"
+    kind = "log-normalised" if values.max() < 20 else "normalised or corrected"
+    return f"has fractional values (such as {values.flat[fractional.argmax()]!s}), as {kind} data do"
+
+
+def _alternatives(adata: AnnData, workers: Workers) -> str:
+    found = [
+        f"layer {name!r} (pass layer={name!r})"
+        for name in adata.layers
+        if name is not None and as_counts(adata.layers[name], workers)
+    ]
+    if as_counts(adata.X, workers):
+        found.append("adata.X (pass no layer)")
+    if adata.raw is not None and as_counts(adata.raw.X, workers):
+        found.append("adata.raw (pass adata.raw.to_adata())")
+    if found:
+        return f"There are counts in {' and in '.join(found)}."
+    return (
+        "No layer holds counts, nor does .raw. "
+        "Keep them before normalising: adata.layers['counts'] = adata.X.copy()."
+    )

@@ -1,0 +1,85 @@
+"""Looking up what users name, with errors that say what they could have meant."""
+
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..stats._types import Array
+
+_LISTED = 12
+
+
+class UnknownNameError(KeyError, ValueError):
+    """A name that does not exist. Code that expects a failed lookup or a bad value catches it."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def listing(names: Iterable[Any]) -> str:
+    """Quote some names, and count the rest."""
+    quoted = [repr(str(name)) for name in names]
+    rest = f" and {len(quoted) - _LISTED:,} more" if len(quoted) > _LISTED else ""
+    return ", ".join(quoted[:_LISTED]) + rest
+
+
+def unknown(kind: str, name: Any, known: Iterable[Any], advice: str = "") -> UnknownNameError:
+    """Return the error for a `name` that is not among `known`."""
+    names = [str(each) for each in known if each is not None]
+    by_lower = {each.lower(): each for each in names}
+    if len(names) <= _LISTED:
+        hint = f"Available: {listing(names)}." if names else "There are none."
+    elif nearest := get_close_matches(str(name).lower(), by_lower, n=5, cutoff=0.5):
+        hint = f"Nearest: {listing(by_lower[each] for each in nearest)}."
+    else:
+        hint = f"Available: {listing(names)}."
+    return UnknownNameError(f"Unknown {kind} {name!r}. {hint} {advice}".strip())
+
+
+def require(kind: str, name: Any, known: Collection[Any]) -> None:
+    """Raise unless `name` is among `known`."""
+    if not isinstance(name, str) or name not in known:
+        raise unknown(kind, name, known)
+
+
+def require_unique(names: pd.Index) -> None:
+    """Raise if results labelled with these gene names would be ambiguous."""
+    if not names.is_unique:
+        raise ValueError(
+            f"Several genes are called {listing(names[names.duplicated()].unique())}. "
+            "Call adata.var_names_make_unique() first."
+        )
+
+
+def gene_mask(var_names: pd.Index, genes: str | Iterable[str]) -> Array:
+    """Flag the genes that are named."""
+    wanted = pd.Index([genes] if isinstance(genes, str) else list(genes), dtype=object)
+    if len(missing := wanted[~wanted.isin(var_names)]):
+        others = f"Also unknown: {listing(missing[1:])}." if len(missing) > 1 else ""
+        raise unknown("gene", missing[0], var_names, others)
+    mask = np.asarray(var_names.isin(wanted))
+    require_unique(var_names[mask])
+    return mask
+
+
+def along(index: pd.Index, values: Any, name: str, axis: str) -> pd.Series:
+    """Return one value for each label. A Series that carries these labels is matched by them."""
+    labelled = isinstance(values, pd.Series) and not isinstance(values.index, pd.RangeIndex)
+    if labelled and not values.index.equals(index):
+        if not (values.index.is_unique and index.isin(values.index).all()):
+            raise ValueError(
+                f"{name} is a Series whose index does not name every {axis} once. "
+                "To match by position, pass its .to_numpy()."
+            )
+        values = values.reindex(index)
+    if np.ndim(values) == 2 and 1 in np.shape(values):  # as X.sum(axis) gives
+        values = np.asarray(values).ravel()
+    if np.shape(values) != index.shape:
+        raise ValueError(
+            f"{name} needs one value for each of {len(index):,} {axis}s; "
+            f"its shape is {np.shape(values)}."
+        )
+    return pd.Series(values)

@@ -1,0 +1,85 @@
+"""Choosing the cells and genes that an estimator sees."""
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from ..stats._counts import CountMatrix, Sample
+from ..stats._types import Array
+from ..stats._workers import Workers
+from . import logger
+from .names import along, gene_mask, require_unique, unknown
+
+MaskVar: TypeAlias = str | Iterable[str] | Iterable[bool] | None
+
+MIN_CELLS = 10
+
+
+def allowed_genes(adata: AnnData, mask_var: MaskVar) -> Array:
+    """Resolve `mask_var`: a column of `var`, one flag a gene, or gene names."""
+    if mask_var is None:
+        return np.ones(adata.n_vars, bool)
+    if isinstance(mask_var, str):
+        if mask_var not in adata.var:
+            advice = "To name genes, pass a list." if mask_var in adata.var_names else ""
+            raise unknown("var column", mask_var, adata.var.columns, advice)
+        name, values = f"var[{mask_var!r}]", adata.var[mask_var]
+    else:
+        name = "mask_var"
+        values = mask_var if isinstance(mask_var, pd.Series | np.ndarray) else list(mask_var)
+    kind = pd.api.types.infer_dtype(np.asarray(values, object).ravel())
+    if kind in ("string", "empty") and not isinstance(mask_var, str):
+        return gene_mask(adata.var_names, values)
+    if kind != "boolean":
+        expected = "True or False" + ("" if isinstance(mask_var, str) else ", or gene names")
+        raise ValueError(f"{name} must hold {expected}; it holds {kind} values.")
+    return np.asarray(along(adata.var_names, values, name, "gene").isin([True]))
+
+
+def cells_with_depth(depth: Array, *, keep_empty: bool = False) -> Array:
+    """Return the cells whose depth is above 0, or all of them with `keep_empty`."""
+    cells = np.flatnonzero(depth > 0)
+    if len(cells) < MIN_CELLS:
+        raise ValueError(
+            f"Too few cells: {len(cells)} have a depth above 0, and at least {MIN_CELLS} must."
+        )
+    if n_empty := len(depth) - len(cells):
+        action = "Kept, as all zeros," if keep_empty else "Left out"
+        logger.info("%s %s cells with depth 0.", action, f"{n_empty:,}")
+    return np.arange(len(depth)) if keep_empty else cells
+
+
+def top_genes(
+    matrix: CountMatrix, depth: Array, allowed: Array, n_top_genes: int | None, workers: Workers
+) -> Array:
+    """Return, in `var` order, the allowed and detected genes with the highest mean count / depth."""
+    if n_top_genes is not None and (not isinstance(n_top_genes, Integral) or n_top_genes < 2):
+        raise ValueError(f"n_top_genes must be an integer from 2 up, or None: {n_top_genes!r}")
+    cells = np.flatnonzero(depth > 0)
+    # float32 keeps rounding from deciding between genes that are tied.
+    level = matrix.column_sums(cells, depth.max() / depth[cells], workers).astype(np.float32)
+    detected = np.flatnonzero(allowed & (level > 0))
+    genes = np.sort(detected[np.argsort(-level[detected], kind="stable")[:n_top_genes]])
+    if len(genes) < 2:
+        raise ValueError(
+            f"Too few genes: {len(genes)} of the {allowed.sum():,} allowed are detected in any "
+            "cell, and at least 2 must be."
+        )
+    logger.info(
+        "Chose %s of %s genes (%s allowed and detected).",
+        *(f"{count:,}" for count in (len(genes), len(allowed), len(detected))),
+    )
+    return genes
+
+
+def make_sample(
+    adata: AnnData, matrix: CountMatrix, cells: Array, genes: Array, depth: Array
+) -> Sample:
+    """Sort the cells by depth. A hash of the names breaks ties: files come sorted by cluster."""
+    require_unique(adata.var_names[genes])
+    hashes = pd.util.hash_array(adata.obs_names.to_numpy(object), categorize=False)
+    return Sample.by_depth(matrix, cells, genes, depth, hashes)

@@ -1,0 +1,72 @@
+"""A network as a list of pairs."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._anndata.network import StoredNetwork
+from ..stats._fdr import look_up, pvalues
+
+
+def edges(
+    adata: AnnData,
+    *,
+    key: str = "coexpr",
+    genes: str | Iterable[str] | None = None,
+    max_padj: float | None = 0.05,
+) -> pd.DataFrame:
+    """Return the co-expressed pairs, strongest evidence first.
+
+    Parameters
+    ----------
+    adata
+        An object that :func:`sc_coexpr.tl.coexpression` has run on.
+    key
+        The `key_added` of that call.
+    genes
+        Keep the pairs that have at least one of these genes, which then comes first.
+    max_padj
+        The false discovery rate, over all the pairs that were tested. 1 or None keeps every pair.
+
+    Returns
+    -------
+    One row a pair: `gene_1`, `gene_2`, `estimate`, `z`, `pvalue` and `padj`. The estimate is NaN
+    where it is undefined, as ``var["coexpr_undefined"]`` flags.
+
+    Examples
+    --------
+    >>> import sc_coexpr as scx
+    >>> adata = scx.tl.coexpression(scx.datasets.pbmc(), copy=True)
+    >>> "CD79B" in scx.get.edges(adata, genes="CD79A")["gene_2"].head().tolist()
+    True
+    """
+    if max_padj is not None and not 0 <= max_padj <= 1:
+        raise ValueError(f"max_padj must lie between 0 and 1, not {max_padj!r}.")
+    network = StoredNetwork(adata, key)
+    size, z = len(network.names), network.z()
+    rows = np.arange(size) if genes is None else network.locate(genes)
+    least = network.fdr.threshold(1 if max_padj is None else max_padj)
+
+    # A pair of two wanted genes is listed in the row of the earlier one.
+    free = np.ones(size, bool)
+    partners = [np.empty(0, np.intp)]
+    for row in rows:
+        free[row] = False
+        partners.append(np.flatnonzero((np.abs(z[row]) >= least) & free))
+    first, second = np.repeat(rows, [len(each) for each in partners[1:]]), np.concatenate(partners)
+
+    z, estimate = z[first, second], network.estimate()[first, second]
+    estimate[network.undefined[first] | network.undefined[second]] = np.nan
+    order = np.argsort(-np.abs(z), kind="stable")
+    z = z[order]
+    columns = {
+        "gene_1": network.names.array.take(first[order]),
+        "gene_2": network.names.array.take(second[order]),
+        "estimate": estimate[order],
+        "z": z,
+        "pvalue": look_up(pvalues, z),
+        "padj": look_up(network.fdr.adjust, z),
+    }
+    return pd.DataFrame(columns, copy=False)

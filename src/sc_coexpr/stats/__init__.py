@@ -1,0 +1,7 @@
+"""Statistics on arrays. Nothing here knows of AnnData or of plots."""
+
+from ._bridge import bridge_tt
+from ._bridge_inverse import bridge_tt_inverse
+from ._kendall import kendall_tau
+
+__all__ = ["bridge_tt", "bridge_tt_inverse", "kendall_tau"]

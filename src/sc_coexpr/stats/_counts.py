@@ -1,0 +1,126 @@
+"""Counts in memory, handed over as blocks of cells."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from . import _kernels
+from ._types import Array, Matrix
+from ._workers import Workers, spans
+
+_ENTRIES_PER_TASK = 1 << 20
+_CELLS_PER_BLOCK = 1536
+
+
+class Block(NamedTuple):
+    """The non-zeros of some cells, gene by gene. Gene j has entries ``starts[j]:starts[j + 1]``."""
+
+    starts: Array
+    cells: Array
+    """Positions within the block, ascending for each gene."""
+    counts: Array
+
+    def of(self, genes: slice) -> "Block":
+        """Return the block of a run of its genes, without a copy."""
+        return self._replace(starts=self.starts[genes.start : genes.stop + 1])
+
+
+class CountMatrix:
+    """A dense or sparse matrix of cells by genes, which is read and never written."""
+
+    def __init__(self, matrix: Matrix) -> None:
+        self.n_cells, self.n_genes = matrix.shape
+        if sparse.issparse(matrix):
+            matrix = matrix.tocsr()
+            indptr, self._indices, data = matrix.indptr, matrix.indices, matrix.data
+        else:
+            indptr, self._indices = np.arange(self.n_cells + 1) * self.n_genes, None
+            data = np.ascontiguousarray(matrix).reshape(-1)
+        if data.dtype.char not in "bBhHiIlLqQfd" or not data.dtype.isnative:
+            data = data.astype(np.float32 if data.itemsize < 4 else np.float64)
+        self._indptr, self._data = indptr.astype(np.int64), data
+
+    def _spans(self, n_rows: int) -> list[slice]:
+        return spans(n_rows, _ENTRIES_PER_TASK * self.n_cells // max(len(self._data), 1))
+
+    def row_sums(self, workers: Workers) -> Array | None:
+        """Return each cell's total, or None if some value is not a count."""
+        sums = np.empty(self.n_cells)
+
+        def add(rows: slice) -> bool:
+            return _kernels.counts.sum_rows(self._indptr[rows.start :], self._data, sums[rows])
+
+        return sums if all(workers.map(add, self._spans(self.n_cells), "checking counts")) else None
+
+    def column_sums(self, cells: Array, weights: Array, workers: Workers) -> Array:
+        """Return each gene's weighted sum over `cells`."""
+
+        def add(rows: slice) -> Array:
+            sums = np.zeros(self.n_genes)
+            _kernels.counts.sum_columns(
+                self._indptr, self._indices, self._data, cells[rows], weights[rows], sums
+            )
+            return sums
+
+        parts = workers.stream(add, self._spans(len(cells)), "summing genes")
+        return sum(parts, np.zeros(self.n_genes))
+
+    def _list(self, cells: Array, genes: Array, stops: Array, block: Block) -> None:
+        slots = np.full(self.n_genes, -1, np.int32)
+        slots[genes] = np.arange(len(genes))
+        _kernels.counts.list_entries(
+            self._indptr, self._indices, self._data, cells, slots, stops, block.cells, block.counts
+        )
+
+    def n_stored(self, cells: Array, genes: Array) -> Array:
+        """Return how many non-zeros each of `genes` has stored in `cells`."""
+        sizes = np.zeros(len(genes), np.int64)
+        self._list(cells, genes, sizes, _empty_block(np.zeros(1, np.int64)))
+        return sizes
+
+    def block(self, cells: Array, genes: Array) -> Block:
+        """Return the given cells and genes, in the given orders."""
+        block = _empty_block(np.concatenate([[0], np.cumsum(self.n_stored(cells, genes))]))
+        self._list(cells, genes, block.starts[:-1].copy(), block)
+        _kernels.counts.merge_repeats(*block)
+        return block
+
+
+def _empty_block(starts: Array) -> Block:
+    return Block(starts, np.empty(starts[-1], np.uint32), np.empty(starts[-1], np.float32))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The cells and genes of one network. Cells are in order of depth, and depth has mean 1."""
+
+    matrix: CountMatrix
+    cells: Array
+    genes: Array
+    depth: Array
+
+    @classmethod
+    def by_depth(
+        cls, matrix: CountMatrix, cells: Array, genes: Array, depth: Array, tie_break: Array
+    ) -> "Sample":
+        """Sort `cells` by `depth`, then by `tie_break`; both have one value a matrix row."""
+        cells = cells[np.lexsort((tie_break[cells], depth[cells]))]
+        return cls(matrix, cells, genes, depth[cells] / depth[cells].mean())
+
+    def blocks(
+        self, workers: Workers, label: str, order: Array | None = None, overlap: int = 0
+    ) -> Iterator[tuple[slice, Block]]:
+        """Yield runs of cells and their counts, with genes in `order`.
+
+        A block also holds up to `overlap` cells before and after its run.
+        """
+        genes = self.genes if order is None else self.genes[order]
+
+        def read(run: slice) -> tuple[slice, Block]:
+            cells = self.cells[max(run.start - overlap, 0) : run.stop + overlap]
+            return run, self.matrix.block(cells, genes)
+
+        return workers.stream(read, spans(len(self.cells), _CELLS_PER_BLOCK), label)

@@ -1,0 +1,134 @@
+"""CS-CORE (Su et al. 2023, Nat Commun 14:4846): the correlation of underlying expression."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from . import _kernels
+from ._counts import Block, Sample
+from ._cscore_fit import fit_genes, weight
+from ._depth_nodes import DepthNodes
+from ._kernels import PANEL
+from ._network import Network, finish_network
+from ._pairs import LowRank, PairMatrix, Tile, aligned, genes_of, n_panels, padded
+from ._score_test import ScoreTest
+from ._types import Array, Flavor
+from ._workers import Workers
+
+_DENSE_SHARE = 0.4
+"""A gene detected in more of the cells than this is faster to multiply as a dense column."""
+
+_NEAR_POLE = -0.25
+"""Below this value of c · s, a weight s / (1 + c s) is too steep to interpolate."""
+
+
+class _ResidualProducts:
+    """Σ_i u_ij u_ik for the weighted residuals u = g (x / s − μ), with g as in `weight`.
+
+    The sparser gene's u is g x / s, which is zero in most cells, minus μ g, which is smooth in
+    depth. So a pair costs that gene's non-zeros and a term for each node. The other gene enters as
+    its whole, centred residual, which keeps float32 sums from cancelling.
+    """
+
+    def __init__(
+        self, nodes: DepthNodes, order: Array, n_dense: int, mean: Array, damping: Array
+    ) -> None:
+        self.sums = PairMatrix(order)
+        self._nodes, self._n_dense = nodes, n_dense
+        self._mean, self._damping = padded(mean[order]), padded(damping[order])
+        self._at_nodes = np.zeros((len(nodes.depth), len(self._mean)), np.float32)
+
+    def add(
+        self, depth: Array, block: Block, basis: Block, residuals: Array, workers: Workers
+    ) -> None:
+        """Add a block of cells, and leave its residuals in the panels `residuals`."""
+        weighted = block._replace(counts=np.empty_like(block.counts))
+        node_rows = np.arange(len(self._at_nodes))
+
+        def fill(panel: int) -> None:
+            genes = genes_of(panel)
+            mean, damping, out = self._mean[genes], self._damping[genes], residuals[panel]
+            _kernels.cscore.fill_scores(
+                *block.of(genes), depth, mean, damping, out, weighted.counts
+            )
+            _kernels.products.add_sparse(self._at_nodes, node_rows, genes.start, *basis, out)
+
+        def multiply(panel: int) -> None:
+            self.sums.add_dense(panel, residuals[: self._n_dense], residuals[panel])
+            self.sums.add_listed(
+                _kernels.products.add_sparse, panel, weighted, residuals[panel], self._n_dense
+            )
+
+        workers.map(fill, range(len(residuals)))
+        workers.map(multiply, range(len(residuals)))
+
+    def finisher(self) -> Callable[[Tile], Array]:
+        """Return the function that gives a tile of the complete sums."""
+        smooth = -self._mean * weight(self._nodes.depth, self._damping)
+        smooth[:, : self._n_dense * PANEL] = 0
+        rest = LowRank(smooth, self._at_nodes)
+        return lambda tile: rest.add_to(self.sums[tile], tile)
+
+
+def cscore(sample: Sample, flavor: Flavor, workers: Workers) -> Network:
+    """Estimate and test the correlation of every pair of genes.
+
+    The covariance is Σ u_j u_k / Σ g_j g_k, with u and g as in `_ResidualProducts` for
+    c = μ / median shape. The tests use each gene's own c = σ² / μ. The original one is
+    z = Σ u_j u_k / sqrt(μ_j μ_k Σ g_j g_k); the calibrated one floors σ² at 0 and hands u to
+    `ScoreTest`.
+    """
+    nodes = DepthNodes(sample.depth)
+    fit = fit_genes(sample, nodes, workers)
+    original = flavor == "original"
+    common_damping = fit.mean / fit.shape
+    own_damping = (fit.variance if original else np.maximum(fit.variance, 0)) / fit.mean
+    dense = fit.n_detected > _DENSE_SHARE * len(sample.cells)
+    dense |= own_damping * sample.depth.max() < _NEAR_POLE
+    order = np.lexsort((-fit.n_detected, ~dense))
+
+    def products(mean: Array, damping: Array) -> _ResidualProducts:
+        return _ResidualProducts(nodes, order, n_panels(int(dense.sum())), mean, damping)
+
+    covariances, scores = products(fit.mean, common_damping), products(fit.mean, own_damping)
+    # With no counts and a mean of −1, the residual is the weight itself.
+    information = products(-np.ones_like(fit.mean), own_damping) if original else None
+    test = ScoreTest(sample.depth, len(order))
+    for cells, block in sample.blocks(workers, "summing pairs", order):
+        depth, basis = sample.depth[cells], nodes.block(cells)
+        residuals = aligned((n_panels(len(order)), len(depth), PANEL), np.float32)
+        covariances.add(depth, block, basis, residuals, workers)
+        scores.add(depth, block, basis, residuals, workers)
+        if information:
+            no_counts = block._replace(starts=np.zeros_like(block.starts))
+            information.add(depth, no_counts, basis, residuals, workers)
+        else:
+            test.add(cells, residuals, workers)
+
+    undefined = fit.variance <= 0
+    inverse_sd = (np.where(undefined, np.inf, fit.variance)[order] ** -0.5).astype(np.float32)
+    g = weight(nodes.depth, common_damping[order])
+    total_weight = LowRank(g, g * nodes.total(np.ones_like(sample.depth))[:, None])
+    covariance, score = covariances.finisher(), scores.finisher()
+    to_z = _original_test(information, fit.mean[order]) if information else test.finisher()
+
+    def finish(tile: Tile) -> tuple[Array, Array]:
+        estimate = covariance(tile)
+        estimate *= tile.outer(inverse_sd)
+        estimate /= total_weight[tile]
+        return estimate, to_z(score(tile), tile)
+
+    network = finish_network(covariances.sums, scores.sums, finish, undefined, workers)
+    network.diagnostics["converged"] = fit.converged
+    return network
+
+
+def _original_test(information: _ResidualProducts, mean: Array) -> Callable[[Array, Tile], Array]:
+    total_weight, mean = information.finisher(), mean.astype(np.float32)
+
+    def z(score: Array, tile: Tile) -> Array:
+        variance = total_weight(tile) * tile.outer(mean)
+        # A negative σ² can make this negative too. The authors' z is then NaN; ours is 0.
+        return score / np.sqrt(np.where(variance > 0, variance, np.inf))
+
+    return z

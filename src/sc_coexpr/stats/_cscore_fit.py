@@ -1,0 +1,79 @@
+"""CS-CORE's first step: the mean and variance of each gene's underlying expression."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from . import _kernels
+from ._counts import Sample
+from ._depth_nodes import DepthNodes
+from ._types import Array
+from ._workers import Workers
+
+MAX_PASSES = 11
+_TOLERANCE = 0.05
+
+
+class GeneFit(NamedTuple):
+    """Moments of the underlying expression, in counts at the mean depth."""
+
+    mean: Array
+    variance: Array
+    """Negative for a gene that varies less than Poisson noise alone would."""
+    shape: float
+    """The median of the positive mean² / variance."""
+    n_detected: Array
+    converged: bool
+
+
+def weight(depth: Array, damping: Array) -> Array:
+    """Return g = s / (1 + c s), as ``[depth, gene]``.
+
+    Each of CS-CORE's weights has this form: s² / (M + s² c μ) = g / μ.
+    """
+    return depth[:, None] / (1 + damping * depth[:, None])
+
+
+def fit_genes(sample: Sample, nodes: DepthNodes, workers: Workers) -> GeneFit:
+    """Fit by iteratively reweighted least squares, in one pass over the counts.
+
+    With y = x / s, and g as in `weight` for c = μ / shape, the two regressions are
+    μ = Σ g y / Σ g and σ² = Σ g² ((y − μ)² − μ / s) / Σ g². They start from g = s².
+    Since g is smooth in s, the sums of 1, 1 / s, y and y² at each node are all that they need.
+    """
+    moments = np.zeros((len(sample.genes), 2, len(nodes.depth)))
+    n_detected = np.zeros(len(sample.genes), np.int64)
+    for cells, block in sample.blocks(workers, "fitting genes"):
+        _kernels.cscore.add_node_moments(
+            *block, sample.depth[cells], nodes.first_node[cells], nodes.basis[cells], moments
+        )
+        n_detected += np.diff(block.starts)
+    linear, square = np.ascontiguousarray(moments.transpose(1, 2, 0))
+    size = nodes.total(np.ones_like(sample.depth))[:, None]
+    noise = nodes.total(1 / sample.depth)[:, None]
+
+    def fit_mean(g: Array) -> Array:
+        return (g * linear).sum(axis=0) / (g * size).sum(axis=0)
+
+    def fit_variance(g: Array, mean: Array) -> Array:
+        excess = square - mean * (2 * linear + noise - mean * size)
+        return (g**2 * excess).sum(axis=0) / (g**2 * size).sum(axis=0)
+
+    unweighted = nodes.depth[:, None] ** 2
+    mean = fit_mean(unweighted)
+    variance = fit_variance(unweighted, mean)
+    for _ in range(MAX_PASSES):
+        before = variance / mean**2
+        shape = _median_shape(before)
+        mean = fit_mean(weight(nodes.depth, mean / shape))
+        variance = fit_variance(weight(nodes.depth, mean / shape), mean)
+        after = variance / mean**2
+        both = (before > 0) & (after > 0)
+        if converged := bool(np.all(np.abs(np.log(after[both] / before[both])) <= _TOLERANCE)):
+            break
+    return GeneFit(mean, variance, _median_shape(after), n_detected, converged)
+
+
+def _median_shape(dispersion: Array) -> float:
+    positive = dispersion[dispersion > 0]
+    return float(np.median(1 / positive)) if len(positive) else np.inf

@@ -1,0 +1,28 @@
+"""Compiled loops. A module loads on first use, so importing the package does not import numba."""
+
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from . import bridge, counts, cscore, kendall, pairs, products, rank, scores
+
+__all__ = ["bridge", "counts", "cscore", "kendall", "pairs", "products", "rank", "scores"]
+
+PANEL = 64
+"""Genes side by side in a panel: an array ``[cell, gene]`` whose rows are whole SIMD vectors."""
+
+NODES = 8
+"""Interpolation nodes in one band of depth."""
+
+RADIX = 16
+"""Children of a node in the tree that counts concordant pairs."""
+
+CURVE = 64
+"""Correlations at which one bridge curve is tabulated."""
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in __all__:
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(name)

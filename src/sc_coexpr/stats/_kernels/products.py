@@ -1,0 +1,71 @@
+"""Sums over cells of the product of two genes' values, one panel against another."""
+
+import numpy as np
+
+from .._types import Array
+from . import PANEL
+from .jit import helper, kernel
+from .vector import add, add_scaled, load, store, zeros
+
+_HALF = PANEL // 2
+_CELLS_IN_CACHE = 96
+
+
+@helper
+def add_square(out: Array, rows: Array, column: int, square: Array) -> None:
+    """Add `square` to the first `PANEL` of `rows` in `out`, from `column`, as far as `out` goes."""
+    width = out.shape[1]
+    for j in range(min(PANEL, len(rows))):
+        if column + PANEL <= width:
+            at = rows[j] * width + column
+            store(out, at, add(load(out, at, PANEL), load(square, j * PANEL, PANEL)))
+        else:
+            for k in range(width - column):
+                out[rows[j], column + k] += square[j, k]
+
+
+@helper
+def _multiply(left: Array, right: Array, square: Array) -> None:
+    """Set `square` to ``left.T @ right``, with 4 x 32 sums in registers at a time."""
+    for j in range(PANEL):
+        store(square, j * PANEL, zeros(np.float32, PANEL))
+    for first in range(0, len(left), _CELLS_IN_CACHE):
+        for k in range(0, PANEL, _HALF):
+            for j in range(0, PANEL, 4):
+                a = b = c = d = zeros(np.float32, _HALF)
+                for i in range(first, min(first + _CELLS_IN_CACHE, len(left))):
+                    values = load(right, i * PANEL + k, _HALF)
+                    cell = np.uint64(i)
+                    a = add_scaled(a, left[cell, np.uint64(j)], values)
+                    b = add_scaled(b, left[cell, np.uint64(j + 1)], values)
+                    c = add_scaled(c, left[cell, np.uint64(j + 2)], values)
+                    d = add_scaled(d, left[cell, np.uint64(j + 3)], values)
+                for row, total in enumerate((a, b, c, d)):
+                    at = (j + row) * PANEL + k
+                    store(square, at, add(load(square, at, _HALF), total))
+
+
+@kernel
+def add_dense(out: Array, rows: Array, column: int, left: Array, right: Array) -> None:
+    """Add the products of the panels `left` with the panels `right` to ``out[rows, column:]``."""
+    square = np.empty((PANEL, PANEL), np.float32)
+    for j in range(len(left)):
+        for k in range(len(right)):
+            _multiply(left[j], right[k], square)
+            add_square(out, rows[j * PANEL :], column + k * PANEL, square)
+
+
+@kernel
+def add_sparse(
+    out: Array, rows: Array, column: int, starts: Array, cells: Array, values: Array, panel: Array
+) -> None:
+    """Add the products of genes listed by their non-zeros with one `panel`, as `add_dense` does."""
+    square = np.empty((PANEL, PANEL), np.float32)
+    for first in range(0, len(rows), PANEL):
+        for j in range(first, min(first + PANEL, len(rows))):
+            total = zeros(np.float32, PANEL)
+            for t in range(starts[j], starts[j + 1]):
+                entry = np.uint64(t)
+                total = add_scaled(total, values[entry], load(panel, cells[entry] * PANEL, PANEL))
+            store(square, (j - first) * PANEL, total)
+        add_square(out, rows[first:], column, square)

@@ -1,0 +1,138 @@
+"""Sums over cells for every pair of genes, and the tiles in which they are finished."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from . import _kernels
+from ._counts import Block
+from ._kernels import PANEL
+from ._types import Array
+from ._workers import Workers, spans
+
+_TILE = 4 * PANEL
+_ENTRIES_PER_TASK = 1 << 20
+
+
+def aligned(shape: tuple[int, ...], dtype: type) -> Array:
+    """Return an empty array that starts on a cache line: a vector across two loads half as fast."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.empty(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def n_panels(n_genes: int) -> int:
+    """Return how many panels hold `n_genes`."""
+    return -(-n_genes // PANEL)
+
+
+def genes_of(panel: int) -> slice:
+    """Return the genes of one panel."""
+    return slice(panel * PANEL, (panel + 1) * PANEL)
+
+
+def padded(values: Array) -> Array:
+    """Fill up the last axis, of genes, to whole panels with zeros."""
+    result = np.zeros((*values.shape[:-1], n_panels(values.shape[-1]) * PANEL), values.dtype)
+    result[..., : values.shape[-1]] = values
+    return result
+
+
+def _as_panels(values: Array) -> Array:
+    panels = aligned((n_panels(values.shape[1]), len(values), PANEL), np.float32)
+    panels[:] = padded(values).reshape(len(values), -1, PANEL).swapaxes(0, 1)
+    return panels
+
+
+class Tile(NamedTuple):
+    """A rectangle of pairs, on or below the diagonal."""
+
+    rows: slice
+    columns: slice
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.stop - self.rows.start, self.columns.stop - self.columns.start
+
+    @property
+    def on_diagonal(self) -> bool:
+        return self.rows == self.columns
+
+    def outer(self, values: Array) -> Array:
+        """Return the product of the two genes' values, for each pair."""
+        return values[self.rows, None] * values[self.columns]
+
+    def count(self, flags: Array) -> int:
+        """Return how many distinct pairs are flagged."""
+        return int(np.count_nonzero(np.tril(flags, -1) if self.on_diagonal else flags))
+
+
+def tiles(n_genes: int, size: int = _TILE) -> list[Tile]:
+    """Cover the lower triangle."""
+    runs = [slice(start, min(start + size, n_genes)) for start in range(0, n_genes, size)]
+    return [Tile(rows, columns) for j, rows in enumerate(runs) for columns in runs[: j + 1]]
+
+
+class LowRank:
+    """The matrix ``left.T @ right`` of two factors ``[rank, gene]``, made a tile at a time."""
+
+    def __init__(self, left: Array, right: Array) -> None:
+        self._left, self._right = _as_panels(left), _as_panels(right)
+
+    def add_to(self, out: Array, tile: Tile) -> Array:
+        """Add one tile to `out`, and return it."""
+        left = self._left[tile.rows.start // PANEL : n_panels(tile.rows.stop)]
+        right = self._right[tile.columns.start // PANEL : n_panels(tile.columns.stop)]
+        _kernels.products.add_dense(out, np.arange(len(out)), 0, left, right)
+        return out
+
+    def __getitem__(self, tile: Tile) -> Array:
+        return self.add_to(np.zeros(tile.shape, np.float32), tile)
+
+
+class PairMatrix:
+    """A symmetric matrix that first holds sums and then the result, so memory holds one copy.
+
+    Work goes through the genes in `order`, densest first: a pair lies in the row of its sparser
+    gene, and costs that gene's non-zeros. Rows are stored in the caller's order all along; `result`
+    puts the columns there too.
+    """
+
+    def __init__(self, order: Array, dtype: type = np.float32) -> None:
+        self._order = order
+        self._values: Array = np.zeros((len(order), len(order)), dtype)
+
+    def add_dense(self, panel: int, left: Array, right: Array) -> None:
+        """Add the products of the panel `right` with the leading panels `left`."""
+        first = panel * PANEL
+        _kernels.products.add_dense(
+            self._values, self._order[first:], first, left[panel:], right[None]
+        )
+
+    def add_listed(
+        self, kernel: Callable[..., None], panel: int, block: Block, right: Array, skip: int = 0
+    ) -> None:
+        """Add what `kernel` makes of the panel `right` and the genes past `skip` panels."""
+        first = min(max(panel, skip) * PANEL, len(self._order))
+        listed = block.of(slice(first, len(self._order)))
+        kernel(self._values, self._order[first:], panel * PANEL, *listed, right)
+
+    def __getitem__(self, tile: Tile) -> Array:
+        return self._values[self._order[tile.rows], tile.columns]
+
+    def __setitem__(self, tile: Tile, values: Array) -> None:
+        _kernels.pairs.write_mirrored(
+            self._values, self._order, tile.rows.start, tile.columns.start, values
+        )
+
+    def result(self, workers: Workers) -> Array:
+        """Return the matrix in the caller's order, once every tile has been set."""
+        source = np.argsort(self._order).astype(np.uint32)
+        workers.map(
+            lambda rows: _kernels.pairs.reorder_columns(self._values[rows], source),
+            spans(len(source), _ENTRIES_PER_TASK // max(len(source), 1)),
+            "ordering genes",
+        )
+        return self._values

@@ -1,0 +1,86 @@
+"""The calibrated test of both estimators: per-cell scores, permuted within strata of depth."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import numpy as np
+
+from . import _kernels
+from ._kernels import PANEL
+from ._pairs import LowRank, Tile, n_panels
+from ._types import Array
+from ._workers import Workers
+
+_N_STRATA = 10
+_MIN_STRATUM = 20
+_MAX_DEPTH_RATIO = 2.0
+
+
+def depth_strata(depth: Array) -> Array:
+    """Label cells, which are sorted by depth, with their strata.
+
+    These are tenths of the cells, or fewer parts where a tenth is under 20 cells. A stratum whose
+    depths span more than a factor of 2 is cut further, as long as each piece keeps 20 cells.
+    """
+    count = min(_N_STRATA, max(len(depth) // _MIN_STRATUM, 1))
+    starts = np.zeros(len(depth), np.intp)
+    for start, stop in pairwise(np.arange(count + 1) * len(depth) // count):
+        while stop - start >= _MIN_STRATUM:
+            # The margin keeps a depth of exactly half on one side, however depth is scaled.
+            cut = np.searchsorted(depth, depth[stop - 1] / _MAX_DEPTH_RATIO * (1 - 1e-6))
+            stop = min(cut, stop - _MIN_STRATUM)
+            if stop - start >= _MIN_STRATUM:
+                starts[stop] = 1
+        starts[start] = 1
+    return np.cumsum(starts) - 1
+
+
+class ScoreTest:
+    """Each gene's power sums by stratum, which give a pair's exact permutation moments."""
+
+    def __init__(self, depth: Array, n_genes: int) -> None:
+        self._strata = depth_strata(depth)
+        self._n_genes = n_genes
+        self._powers = np.zeros((n_panels(n_genes), self._strata[-1] + 1, 3, PANEL))
+
+    def add(self, cells: slice, scores: Array, workers: Workers) -> None:
+        """Take in the panels of scores of a block of cells."""
+        strata = self._strata[cells]
+        workers.map(
+            lambda panel: _kernels.scores.add_powers(scores[panel], strata, self._powers[panel]),
+            range(len(scores)),
+        )
+
+    def powers(self) -> Array:
+        """Return the sums of the scores, their squares and cubes: ``[power, stratum, gene]``."""
+        by_gene = self._powers.transpose(2, 1, 0, 3).reshape(3, self._strata[-1] + 1, -1)
+        return by_gene[..., : self._n_genes]
+
+    def finisher(self) -> Callable[[Array, Tile], Array]:
+        """Return the function that turns a tile of Σ u_j u_k into z, in place.
+
+        With scores u centred in each stratum of m cells, a = Σ u² and b = Σ u³, T = Σ u_j u_k has
+        variance Σ a_j a_k / (m − 1) and third moment Σ b_j b_k m / ((m − 1)(m − 2)) over the
+        strata. For t = T / sd and skew γ, both taken on the side of T, the Wilson-Hilferty form of
+        the Pearson III tail is z = 6 ((1 + γ t / 2)^⅓ − 1) / γ + γ / 6, and z is never above t.
+        """
+        size = np.bincount(self._strata)[:, None].astype(np.float64)
+        total, squares, cubes = self.powers()
+        mean = total / size
+        a = np.maximum(squares - total * mean, 0)
+        b = cubes - 3 * mean * squares + 2 * total * mean**2
+        # Scores that vary by rounding alone say nothing.
+        varies = a.sum(axis=0) > 1e-10 * squares.sum(axis=0)
+        scale = varies / np.sqrt(np.where(varies, a.sum(axis=0), 1))
+        a, b, scale = a * scale**2, b * scale**3, scale.astype(np.float32)
+        centring = LowRank(-total, mean)
+        variance = LowRank(a, a / (size - 1))
+        third = LowRank(b, b * size / ((size - 1) * (size - 2)))
+
+        def z(products: Array, tile: Tile) -> Array:
+            centring.add_to(products, tile)
+            products *= tile.outer(scale)
+            _kernels.scores.skewed_z(products.ravel(), variance[tile].ravel(), third[tile].ravel())
+            return products
+
+        return z

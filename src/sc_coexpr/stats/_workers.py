@@ -1,0 +1,86 @@
+"""A pool of threads that runs kernels on fixed pieces of work, with a progress bar."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from numbers import Integral
+from typing import Any, Self, TypeVar
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_SECONDS_BEFORE_BAR = 2.0
+
+
+def spans(length: int, most: int) -> list[slice]:
+    """Cut ``range(length)`` into near-equal slices of at most `most` items."""
+    count = -(-length // max(most, 1))
+    return [slice(i * length // count, (i + 1) * length // count) for i in range(count)]
+
+
+@cache
+def _usable_cores() -> int:
+    from joblib import cpu_count  # it knows of affinity masks and container quotas
+
+    return cpu_count()
+
+
+class Workers:
+    """Threads for the length of one call.
+
+    Work is cut up without regard to `n_jobs`, so results do not depend on it. Pieces take well
+    under a second, which is how long Ctrl-C has to wait.
+    """
+
+    def __init__(self, n_jobs: int | None = None) -> None:
+        if n_jobs is None or n_jobs == -1:
+            n_jobs = _usable_cores()
+        if not isinstance(n_jobs, Integral) or n_jobs < 1:
+            raise ValueError(f"n_jobs must be a positive integer, or None for all cores: {n_jobs!r}")
+        self.n_jobs = int(n_jobs)
+        self._pool = ThreadPoolExecutor(self.n_jobs, thread_name_prefix="sc_coexpr")
+        self._started = time.monotonic()
+        self._bar: Any = None
+        self._label = ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        self._pool.shutdown(wait=error is None, cancel_futures=True)
+        if self._bar is not None:
+            self._bar.close()
+
+    def map(
+        self, function: Callable[[Task], Result], tasks: Sequence[Task], label: str | None = None
+    ) -> list[Result]:
+        """Run `function` on every task. With a `label`, the bar follows the tasks."""
+        run = map if len(tasks) < 2 or self.n_jobs == 1 else self._pool.map
+        return list(self._track(run(function, tasks), len(tasks), label))
+
+    def stream(
+        self, function: Callable[[Task], Result], tasks: Sequence[Task], label: str
+    ) -> Iterator[Result]:
+        """Yield results in order, computing a few at a time so that few are in memory."""
+        ahead = min(self.n_jobs, 8)
+        batches = (tasks[i : i + ahead] for i in range(0, len(tasks), ahead))
+        results = (result for batch in batches for result in self.map(function, batch))
+        return self._track(results, len(tasks), label)
+
+    def _track(self, results: Iterable[Result], total: int, label: str | None) -> Iterator[Result]:
+        for done, result in enumerate(results, 1):
+            yield result
+            if label and done < total and time.monotonic() - self._started > _SECONDS_BEFORE_BAR:
+                self._show(label, done, total)
+
+    def _show(self, label: str, done: int, total: int) -> None:
+        if self._bar is None or label != self._label:
+            from tqdm import tqdm
+
+            if self._bar is not None:
+                self._bar.close()
+            # No monitor thread: it would outlive the call.
+            bar = type("Bar", (tqdm,), {"monitor_interval": 0})
+            self._bar, self._label = bar(desc=label, total=total, initial=done, leave=False), label
+        self._bar.update(done - self._bar.n)

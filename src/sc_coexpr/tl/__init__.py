@@ -1,0 +1,5 @@
+"""Tools: they read counts from an AnnData and store their results in it."""
+
+from ._coexpression import coexpression
+
+__all__ = ["coexpression"]
