@@ -14,7 +14,7 @@ from functools import cache
 import numpy as np
 from numpy.polynomial import legendre
 from numpy.typing import ArrayLike
-from scipy.special import ndtr, owens_t
+from scipy.special import ndtr, ndtri, owens_t
 
 from ._types import Array
 from ._workers import Workers, spans
@@ -71,11 +71,22 @@ def bridge_path(end: Array, delta_1: Array, delta_2: Array, n_nodes: int, n_stop
     return np.einsum("in,ns->is", by_angle * speed, weights) + gain * (gain + 2 * ndtr(a) * ndtr(b))
 
 
+def thresholds(n_detected: Array, n_cells: int) -> Array:
+    """Return Δ = Φ⁻¹(share of zeros), kept finite."""
+    return np.clip(-ndtri(n_detected / n_cells), -_DELTA_LIMIT, _DELTA_LIMIT)
+
+
 def slope_factor(delta: Array) -> Array:
     """Return f, such that F′(0) = f(Δ₁) f(Δ₂)."""
     return (np.sqrt(2) * ndtr(-np.sqrt(2) * delta) + np.exp(-(delta**2) / 2) * ndtr(delta)) / (
         np.sqrt(np.pi)
     )
+
+
+def curvature_factor(delta: Array) -> Array:
+    """Return h, such that F″(0) / 2 = h(Δ₁) h(Δ₂)."""
+    density = np.exp(-(delta**2) / 2) / np.sqrt(2 * np.pi)
+    return density * (delta * ndtr(delta) + density)
 
 
 def bridge_range(seen_1: Array, seen_2: Array) -> tuple[Array, Array]:

@@ -23,6 +23,11 @@ class Block(NamedTuple):
     """Positions within the block, ascending for each gene."""
     counts: Array
 
+    @classmethod
+    def empty(cls, starts: Array) -> "Block":
+        """Make room for lists that start at `starts`."""
+        return cls(starts, np.empty(starts[-1], np.uint32), np.empty(starts[-1], np.float32))
+
     def of(self, genes: slice) -> "Block":
         """Return the block of a run of its genes, without a copy."""
         return self._replace(starts=self.starts[genes.start : genes.stop + 1])
@@ -78,19 +83,15 @@ class CountMatrix:
     def n_stored(self, cells: Array, genes: Array) -> Array:
         """Return how many non-zeros each of `genes` has stored in `cells`."""
         sizes = np.zeros(len(genes), np.int64)
-        self._list(cells, genes, sizes, _empty_block(np.zeros(1, np.int64)))
+        self._list(cells, genes, sizes, Block.empty(np.zeros(1, np.int64)))
         return sizes
 
     def block(self, cells: Array, genes: Array) -> Block:
         """Return the given cells and genes, in the given orders."""
-        block = _empty_block(np.concatenate([[0], np.cumsum(self.n_stored(cells, genes))]))
+        block = Block.empty(np.concatenate([[0], np.cumsum(self.n_stored(cells, genes))]))
         self._list(cells, genes, block.starts[:-1].copy(), block)
         _kernels.counts.merge_repeats(*block)
         return block
-
-
-def _empty_block(starts: Array) -> Block:
-    return Block(starts, np.empty(starts[-1], np.uint32), np.empty(starts[-1], np.float32))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """CS-CORE (Su et al. 2023, Nat Commun 14:4846): the correlation of underlying expression."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -25,38 +26,51 @@ _NEAR_POLE = -0.25
 class _ResidualProducts:
     """Σ_i u_ij u_ik for the weighted residuals u = g (x / s − μ), with g as in `weight`.
 
-    The sparser gene's u is g x / s, which is zero in most cells, minus μ g, which is smooth in
-    depth. So a pair costs that gene's non-zeros and a term for each node. The other gene enters as
-    its whole, centred residual, which keeps float32 sums from cancelling.
+    With a `dispersion` φ = σ² / μ², u becomes 3 ((1 + φ u)^⅓ − 1) / φ. Under a Gamma prior, 1 + φ u
+    is the cell's expected expression over the mean, and its cube root is close to normal.
+
+    The sparser gene's u is what a zero would have, which is smooth in depth, plus an excess at the
+    non-zeros. So a pair costs those non-zeros and a term for each node. The other gene enters as
+    its whole, centred residual, which keeps float32 sums from cancelling. The first `n_dense`
+    panels of genes are multiplied in full.
     """
 
     def __init__(
-        self, nodes: DepthNodes, order: Array, n_dense: int, mean: Array, damping: Array
+        self,
+        nodes: DepthNodes,
+        order: Array,
+        n_dense: int,
+        mean: Array,
+        damping: Array,
+        dispersion: Array | float = 0.0,
     ) -> None:
         self.sums = PairMatrix(order)
         self._nodes, self._n_dense = nodes, n_dense
-        self._mean, self._damping = padded(mean[order]), padded(damping[order])
-        self._at_nodes = np.zeros((len(nodes.depth), len(self._mean)), np.float32)
+        self._model = padded(np.array(np.broadcast_arrays(mean, damping, dispersion))[:, order])
+        self._at_nodes = np.zeros((len(nodes.depth), self._model.shape[1]), np.float32)
+        self._no_counts = Block.empty(np.zeros(len(order) + 1, np.int64))
+
+    def _fill(self, panel: int, depth: Array, block: Block, out: Array, excess: Array) -> None:
+        genes = genes_of(panel)
+        _kernels.cscore.fill_residuals(*block.of(genes), depth, *self._model[:, genes], out, excess)
 
     def add(
-        self, depth: Array, block: Block, basis: Block, residuals: Array, workers: Workers
+        self, depth: Array, counts: Block | None, basis: Block, residuals: Array, workers: Workers
     ) -> None:
         """Add a block of cells, and leave its residuals in the panels `residuals`."""
-        weighted = block._replace(counts=np.empty_like(block.counts))
+        block = self._no_counts if counts is None else counts
+        excess = block._replace(counts=np.empty_like(block.counts))
         node_rows = np.arange(len(self._at_nodes))
 
         def fill(panel: int) -> None:
-            genes = genes_of(panel)
-            mean, damping, out = self._mean[genes], self._damping[genes], residuals[panel]
-            _kernels.cscore.fill_scores(
-                *block.of(genes), depth, mean, damping, out, weighted.counts
-            )
-            _kernels.products.add_sparse(self._at_nodes, node_rows, genes.start, *basis, out)
+            out = residuals[panel]
+            self._fill(panel, depth, block, out, excess.counts)
+            _kernels.products.add_sparse(self._at_nodes, node_rows, panel * PANEL, *basis, out)
 
         def multiply(panel: int) -> None:
             self.sums.add_dense(panel, residuals[: self._n_dense], residuals[panel])
             self.sums.add_listed(
-                _kernels.products.add_sparse, panel, weighted, residuals[panel], self._n_dense
+                _kernels.products.add_sparse, panel, excess, residuals[panel], self._n_dense
             )
 
         workers.map(fill, range(len(residuals)))
@@ -64,10 +78,12 @@ class _ResidualProducts:
 
     def finisher(self) -> Callable[[Tile], Array]:
         """Return the function that gives a tile of the complete sums."""
-        smooth = -self._mean * weight(self._nodes.depth, self._damping)
-        smooth[:, : self._n_dense * PANEL] = 0
-        rest = LowRank(smooth, self._at_nodes)
-        return lambda tile: rest.add_to(self.sums[tile], tile)
+        depth, none = self._nodes.depth, self._no_counts
+        of_zeros = np.zeros((self._model.shape[1] // PANEL, len(depth), PANEL), np.float32)
+        for panel in range(self._n_dense, len(of_zeros)):
+            self._fill(panel, depth, none, of_zeros[panel], none.counts)
+        smooth = LowRank(np.concatenate(of_zeros, axis=1), self._at_nodes)
+        return lambda tile: smooth.add_to(self.sums[tile], tile)
 
 
 def cscore(sample: Sample, flavor: Flavor, workers: Workers) -> Network:
@@ -75,8 +91,8 @@ def cscore(sample: Sample, flavor: Flavor, workers: Workers) -> Network:
 
     The covariance is Σ u_j u_k / Σ g_j g_k, with u and g as in `_ResidualProducts` for
     c = μ / median shape. The tests use each gene's own c = σ² / μ. The original one is
-    z = Σ u_j u_k / sqrt(μ_j μ_k Σ g_j g_k); the calibrated one floors σ² at 0 and hands u to
-    `ScoreTest`.
+    z = Σ u_j u_k / sqrt(μ_j μ_k Σ g_j g_k); the calibrated one floors σ² at 0 and hands the
+    cube-root form of u to `ScoreTest`.
     """
     nodes = DepthNodes(sample.depth)
     fit = fit_genes(sample, nodes, workers)
@@ -87,10 +103,9 @@ def cscore(sample: Sample, flavor: Flavor, workers: Workers) -> Network:
     dense |= own_damping * sample.depth.max() < _NEAR_POLE
     order = np.lexsort((-fit.n_detected, ~dense))
 
-    def products(mean: Array, damping: Array) -> _ResidualProducts:
-        return _ResidualProducts(nodes, order, n_panels(int(dense.sum())), mean, damping)
-
-    covariances, scores = products(fit.mean, common_damping), products(fit.mean, own_damping)
+    products = partial(_ResidualProducts, nodes, order, n_panels(int(dense.sum())))
+    covariances = products(fit.mean, common_damping)
+    scores = products(fit.mean, own_damping, 0.0 if original else own_damping / fit.mean)
     # With no counts and a mean of −1, the residual is the weight itself.
     information = products(-np.ones_like(fit.mean), own_damping) if original else None
     test = ScoreTest(sample.depth, len(order))
@@ -100,8 +115,7 @@ def cscore(sample: Sample, flavor: Flavor, workers: Workers) -> Network:
         covariances.add(depth, block, basis, residuals, workers)
         scores.add(depth, block, basis, residuals, workers)
         if information:
-            no_counts = block._replace(starts=np.zeros_like(block.starts))
-            information.add(depth, no_counts, basis, residuals, workers)
+            information.add(depth, None, basis, residuals, workers)
         else:
             test.add(cells, residuals, workers)
 

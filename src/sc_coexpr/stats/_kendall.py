@@ -14,6 +14,22 @@ from ._workers import Workers
 
 _ENTRIES_PER_TILE = 1 << 24
 
+TIE_TOLERANCE = 4e-7
+"""Ratios count / depth this close are tied, so that rescaling depth in float32 splits no tie."""
+
+
+def variance_factor(degree: Array, untied: Array, squares: Array) -> Array:
+    """Return v, such that concordant minus discordant has variance Σ v_j v_k under independence.
+
+    `degree` is the number of cells that each cell is compared with.
+    Two sign products are correlated only if their pairs share a cell. With P pairs, and W ordered
+    couples of pairs that share one, the variance is P ν_j ν_k + W ζ_j ζ_k: ν is a gene's share of
+    untied pairs, and ζ = (Σ u² − 2 P ν) / W, where u is a cell's summed signs. Over all pairs of
+    cells, this is Kendall's variance corrected for ties.
+    """
+    n_pairs, n_couples = degree.sum() / 2, np.sum(degree * (degree - 1.0))
+    return np.stack([untied / np.sqrt(n_pairs), (squares - 2 * untied) / np.sqrt(n_couples)])
+
 
 class RankedColumns:
     """Columns as lists of the entries above their lowest value, sorted by value, longest first.

@@ -1,6 +1,6 @@
 """The calibrated test of both estimators: per-cell scores, permuted within strata of depth."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 
 import numpy as np
@@ -13,21 +13,23 @@ from ._workers import Workers
 
 _N_STRATA = 10
 _MIN_STRATUM = 20
-_MAX_DEPTH_RATIO = 2.0
 
 
 def depth_strata(depth: Array) -> Array:
     """Label cells, which are sorted by depth, with their strata.
 
     These are tenths of the cells, or fewer parts where a tenth is under 20 cells. A stratum whose
-    depths span more than a factor of 2 is cut further, as long as each piece keeps 20 cells.
+    depths span more than a factor of 2 is cut further, as long as each piece keeps 20 cells. What
+    is left of depth inside the strata shifts z by (log factor)² √n, so the factor falls from
+    10,000 cells on.
     """
+    factor = 2 ** min(1, (10_000 / len(depth)) ** 0.25)
     count = min(_N_STRATA, max(len(depth) // _MIN_STRATUM, 1))
     starts = np.zeros(len(depth), np.intp)
     for start, stop in pairwise(np.arange(count + 1) * len(depth) // count):
         while stop - start >= _MIN_STRATUM:
             # The margin keeps a depth of exactly half on one side, however depth is scaled.
-            cut = np.searchsorted(depth, depth[stop - 1] / _MAX_DEPTH_RATIO * (1 - 1e-6))
+            cut = np.searchsorted(depth, depth[stop - 1] / factor * (1 - 1e-6))
             stop = min(cut, stop - _MIN_STRATUM)
             if stop - start >= _MIN_STRATUM:
                 starts[stop] = 1
@@ -56,13 +58,20 @@ class ScoreTest:
         by_gene = self._powers.transpose(2, 1, 0, 3).reshape(3, self._strata[-1] + 1, -1)
         return by_gene[..., : self._n_genes]
 
-    def finisher(self) -> Callable[[Array, Tile], Array]:
+    def finisher(self, autocorrelation: Iterable[float] = ()) -> Callable[[Array, Tile], Array]:
         """Return the function that turns a tile of Σ u_j u_k into z, in place.
 
         With scores u centred in each stratum of m cells, a = Σ u² and b = Σ u³, T = Σ u_j u_k has
         variance Σ a_j a_k / (m − 1) and third moment Σ b_j b_k m / ((m − 1)(m − 2)) over the
         strata. For t = T / sd and skew γ, both taken on the side of T, the Wilson-Hilferty form of
-        the Pearson III tail is z = 6 ((1 + γ t / 2)^⅓ − 1) / γ + γ / 6, and z is never above t.
+        the Pearson III tail is z = 6 ((1 + γ t / 2)^⅓ − 1) / γ + γ / 6.
+
+        The short side gets the normal tail, of which it uses only about e^−x, with x = γ z³ / 6. So
+        the long side's p is not twice its tail, but 1 + e^−x times it. In closed form, and a little
+        on the safe side, z² grows by log 4 · x / sqrt(x² + 2.4) · z² / (z² + 1). z never exceeds t.
+
+        Scores of cells d apart in depth order may have the `autocorrelation` ρ_d, for d from 1.
+        Each such couple of cells adds ρ_d² times the two genes' variances there to that of T.
         """
         size = np.bincount(self._strata)[:, None].astype(np.float64)
         total, squares, cubes = self.powers()
@@ -74,7 +83,12 @@ class ScoreTest:
         scale = varies / np.sqrt(np.where(varies, a.sum(axis=0), 1))
         a, b, scale = a * scale**2, b * scale**3, scale.astype(np.float32)
         centring = LowRank(-total, mean)
-        variance = LowRank(a, a / (size - 1))
+        coupling = np.diag(1 / (size[:, 0] - 1))
+        for lag, rho in enumerate(autocorrelation, 1):
+            near, far = self._strata[:-lag], self._strata[lag:]
+            for couple in ((near, far), (far, near)):
+                np.add.at(coupling, couple, rho**2 / (size[near, 0] * size[far, 0]))
+        variance = LowRank(a, np.einsum("st,tg->sg", coupling, a))
         third = LowRank(b, b * size / ((size - 1) * (size - 2)))
 
         def z(products: Array, tile: Tile) -> Array:

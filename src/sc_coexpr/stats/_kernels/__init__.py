@@ -15,6 +15,12 @@ PANEL = 64
 NODES = 8
 """Interpolation nodes in one band of depth."""
 
+WINDOW = 16
+"""Neighbours in depth on each side that a cell is compared with; they fill a 32-bit word."""
+
+COUNT_BINS = 200
+"""Bins in the histogram of a gene's counts; the last starts at 3e7."""
+
 RADIX = 16
 """Children of a node in the tree that counts concordant pairs."""
 

@@ -4,7 +4,8 @@ import numpy as np
 
 from .._types import Array
 from . import NODES, PANEL
-from .jit import kernel
+from .jit import helper, kernel
+from .scores import cube_root_ratio
 from .vector import add_scaled, load, store
 
 
@@ -38,30 +39,52 @@ def add_node_moments(
             store(moments, at + n_nodes, square)
 
 
+@helper
+def _residual(count: float, depth: float, mean: float, damping: float) -> float:
+    return (count - depth * mean) / (1 + damping * depth)
+
+
+@helper
+def _concave(residual: float, dispersion: float) -> np.float32:
+    level = np.float32(max(1 + dispersion * residual, 1e-15))
+    return np.float32(residual) * cube_root_ratio(level)
+
+
 @kernel
-def fill_scores(
+def fill_residuals(
     starts: Array,
     cells: Array,
     counts: Array,
     depth: Array,
     mean: Array,
     damping: Array,
+    dispersion: Array,
     panel: Array,
-    values: Array,
+    excess: Array,
 ) -> None:
-    """Write (count − depth · mean) / (1 + damping · depth) to `panel`.
+    """Write the residuals that `_ResidualProducts` defines to `panel`.
 
-    `values` gets count / (1 + damping · depth), the part that is 0 where the count is.
+    `excess` gets, for each non-zero, its residual minus the one that a zero would have there.
     """
+    linear = not dispersion.any()
     for i in range(len(depth)):
         cell_depth = depth[i]
-        for k in range(PANEL):
-            panel[i, k] = -cell_depth * mean[k] / (1 + damping[k] * cell_depth)
+        if linear:
+            for k in range(PANEL):
+                panel[i, k] = _residual(0.0, cell_depth, mean[k], damping[k])
+        else:
+            for k in range(PANEL):
+                residual = _residual(0.0, cell_depth, mean[k], damping[k])
+                panel[i, k] = _concave(residual, dispersion[k])
+    # Short loops over one gene's entries, so that the costly ones vectorise.
+    residuals = np.empty(len(depth))
     for k in range(len(starts) - 1):
-        gene_mean, gene_damping = mean[k], damping[k]
-        for t in range(starts[k], starts[k + 1]):
-            entry = np.uint64(t)
-            cell_depth = depth[cells[entry]]
-            weight = 1 / (1 + gene_damping * cell_depth)
-            values[entry] = counts[entry] * weight
-            panel[cells[entry], k] = (counts[entry] - cell_depth * gene_mean) * weight
+        rows, values, out = cells[starts[k] : starts[k + 1]], counts[starts[k] :], excess[starts[k] :]
+        gene_mean, gene_damping, gene_dispersion = mean[k], damping[k], dispersion[k]
+        for t in range(len(rows)):
+            residuals[t] = depth[rows[t]]
+        for t in range(len(rows)):
+            residual = _residual(values[t], residuals[t], gene_mean, gene_damping)
+            out[t] = np.float32(residual) if linear else _concave(residual, gene_dispersion)
+        for t in range(len(rows)):
+            panel[rows[t], k], out[t] = out[t], out[t] - panel[rows[t], k]

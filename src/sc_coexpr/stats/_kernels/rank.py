@@ -3,12 +3,27 @@
 import numpy as np
 
 from .._types import Array
-from . import PANEL
-from .jit import kernel
+from . import COUNT_BINS, PANEL, WINDOW
+from .jit import helper, kernel
 from .products import add_square
 from .vector import add, count_shared_bits, load, store, zeros
 
 _BOTH = 2 * PANEL
+
+
+@helper
+def _bin(count: np.float32) -> np.uint64:
+    """Return a count's bin: its own up to 15, then 8 to each doubling. Bin 0 is for zeros."""
+    eighths = (np.float32(count).view(np.int32) >> 20) - (127 << 3)
+    return np.uint64(min(eighths + 1, COUNT_BINS - 1))
+
+
+@kernel
+def tally_counts(starts: Array, counts: Array, tally: Array) -> None:
+    """Count each gene's non-zeros into ``tally[gene, bin]``."""
+    for gene in range(len(tally)):
+        for t in range(starts[gene], starts[gene + 1]):
+            tally[gene, _bin(counts[np.uint64(t)])] += 1
 
 
 @kernel
@@ -17,49 +32,59 @@ def fill_signs(
     cells: Array,
     counts: Array,
     depth: Array,
+    bin_scores: Array,
     lead: int,
-    window: int,
     tolerance: float,
     signs: Array,
     scores: Array,
     masks: Array,
-    untied: Array,
+    totals: Array,
 ) -> None:
-    """Compare the cells from `lead` on with `window` neighbours a side, for one panel of genes.
+    """Compare the cells from `lead` on with their neighbours, for one panel of genes.
 
     ``signs[cell, 0]`` and ``signs[cell, 1]`` get a bit for each neighbour that the cell is above
-    and below, `scores` the difference of their numbers, and `masks` the first of the two words for
-    each non-zero. `untied` grows by each gene's number of untied pairs.
+    and below, and `masks` the first of these words for each non-zero. `scores` gets the sum of the
+    signs, each weighted by a tenth plus the distance between the two cells' `bin_scores`.
+    ``totals[0]`` grows by the untied pairs, ``totals[1]`` by the squares of each cell's sign sum.
     """
     dense = np.zeros((len(depth), PANEL), np.float32)
+    level = np.zeros((len(depth), PANEL), np.float32)
     for k in range(len(starts) - 1):
         for t in range(starts[k], starts[k + 1]):
-            dense[cells[np.uint64(t)], k] = counts[np.uint64(t)]
+            cell, count = cells[np.uint64(t)], counts[np.uint64(t)]
+            dense[cell, k], level[cell, k] = count, bin_scores[k, _bin(count)]
     words = np.empty((2, PANEL), np.uint32)
-    margin = np.float32(1 + tolerance)
+    score = np.empty(PANEL, np.float32)
+    margin, zero = np.float32(1 + tolerance), np.float32(0)
     inverse_depth = np.empty(len(depth), np.float32)
     for i in range(len(depth)):
         inverse_depth[i] = 1 / depth[i]
     for i in range(len(signs)):
-        cell = np.uint64(lead + i)
+        own = np.uint64(lead + i)
         store(words, 0, zeros(np.uint32, _BOTH))
+        store(score, 0, zeros(np.float32, PANEL))
         bit = np.uint32(1)
-        for neighbour in range(max(lead + i - window, 0), min(lead + i + window + 1, len(depth))):
+        for neighbour in range(max(lead + i - WINDOW, 0), min(lead + i + WINDOW + 1, len(depth))):
             if neighbour == lead + i:
                 continue
             other = np.uint64(neighbour)
-            own_scale, other_scale = inverse_depth[cell], inverse_depth[other]
+            own_scale, other_scale = inverse_depth[own], inverse_depth[other]
             for k in range(PANEL):
-                differ = dense[cell, k] != dense[other, k]
-                own, theirs = dense[cell, k] * own_scale, dense[other, k] * other_scale
-                words[0, k] |= bit if differ & (own > theirs * margin) else np.uint32(0)
-                words[1, k] |= bit if differ & (theirs > own * margin) else np.uint32(0)
+                differ = dense[own, k] != dense[other, k]
+                ours, theirs = dense[own, k] * own_scale, dense[other, k] * other_scale
+                above, below = differ & (ours > theirs * margin), differ & (theirs > ours * margin)
+                words[0, k] |= bit if above else np.uint32(0)
+                words[1, k] |= bit if below else np.uint32(0)
+                weight = abs(level[own, k] - level[other, k]) + np.float32(0.1)
+                score[k] += (weight if above else zero) - (weight if below else zero)
             bit = np.uint32(bit << 1)
+        store(scores, i * PANEL, load(score, 0, PANEL))
         store(signs, i * _BOTH, load(words, 0, _BOTH))
         store(words, 0, count_shared_bits(np.uint32(0xFFFFFFFF), load(words, 0, _BOTH)))
         for k in range(PANEL):
-            scores[i, k] = np.float32(words[0, k]) - np.float32(words[1, k])
-            untied[k] += words[0, k]
+            balance = np.int64(words[0, k]) - np.int64(words[1, k])
+            totals[0, k] += words[0, k]
+            totals[1, k] += balance * balance
     for k in range(len(starts) - 1):
         for t in range(starts[k], starts[k + 1]):
             i = cells[np.uint64(t)] - lead

@@ -20,26 +20,30 @@ def add_powers(panel: Array, strata: Array, powers: Array) -> None:
 
 
 @helper
-def _cube_root(x: np.float32) -> np.float32:
-    """Return the cube root of x >= 1 by Halley's method; a library call would not vectorise."""
+def cube_root_ratio(x: np.float32) -> np.float32:
+    """Return 3 (x^⅓ − 1) / (x − 1) for x > 0, in a form that holds at x = 1.
+
+    The root is by Halley's method, since a library call would not vectorise.
+    """
     one_third_of_exponent = np.float32(np.float32(x).view(np.int32)) * np.float32(1 / 3)
     root = np.int32(np.int32(one_third_of_exponent) + np.int32(709921077)).view(np.float32)
     for _ in range(2):
         cube = root * root * root
         root *= (cube + x + x) / (cube + cube + x)
-    return root
+    return np.float32(3) / (root * root + root + np.float32(1))
 
 
 @kernel
 def skewed_z(total: Array, variance: Array, third: Array) -> None:
-    """Replace each `total` by the z of its Pearson III tail; see `ScoreTest.finisher`."""
-    one = np.float32(1)
+    """Replace each `total` by its z; `ScoreTest.finisher` has the formulas."""
+    one, sixth = np.float32(1), np.float32(1 / 6)
     for k in range(len(total)):
+        # The floor keeps the rounding error of `total` from counting as evidence.
         scale = one / np.sqrt(variance[k] + np.float32(1e-10))
         t = total[k] * scale
         size, sign = abs(t), np.copysign(one, t)
         skew = max(sign * third[k] * scale * scale * scale, np.float32(0))
-        root = _cube_root(one + np.float32(0.5) * skew * size)
-        # 6 (root - 1) / skew, in a form that holds at skew = 0
-        z = np.float32(3) * size / (root * root + root + one) + skew * np.float32(1 / 6)
-        total[k] = sign * min(z, size)
+        z = size * cube_root_ratio(one + np.float32(0.5) * skew * size) + skew * sixth
+        x = skew * z * z * z * sixth
+        gain = np.float32(np.log(4)) * x / np.sqrt(x * x + np.float32(2.4))
+        total[k] = sign * min(z * np.sqrt(one + gain / (z * z + one)), size)

@@ -1,0 +1,47 @@
+"""The rank estimator as published: tau-b of count / depth over all pairs of cells."""
+
+import numpy as np
+
+from ._bridge import thresholds
+from ._bridge_inverse import BridgeSolver
+from ._counts import Sample
+from ._kendall import TIE_TOLERANCE, RankedColumns, variance_factor
+from ._network import Network, finish_network
+from ._pairs import LowRank, PairMatrix, Tile
+from ._types import Array
+from ._workers import Workers
+
+
+def _rank_shares(sample: Sample, workers: Workers) -> RankedColumns:
+    """Rank count / depth, taking it as 0 in a cell of depth 0."""
+    positive = sample.depth > 0
+    block, depth = sample.matrix.block(sample.cells[positive], sample.genes), sample.depth[positive]
+
+    def shares(gene: int) -> tuple[Array, Array]:
+        entries = slice(*block.starts[gene : gene + 2])
+        return block.cells[entries], block.counts[entries] / depth[block.cells[entries]]
+
+    return RankedColumns(len(sample.cells), np.diff(block.starts), shares, workers, TIE_TOLERANCE)
+
+
+def rank_original(sample: Sample, workers: Workers) -> Network:
+    """Invert the bridge at tau-b of count / depth, and test with Kendall's normal approximation."""
+    columns, n_cells = _rank_shares(sample, workers), len(sample.cells)
+    estimates, concordance = PairMatrix(columns.order), PairMatrix(columns.order)
+
+    def count(tile: Tile) -> None:
+        concordance[tile] = columns.concordance(tile).astype(np.float32)
+
+    workers.map(count, columns.tiles(), "counting pairs")
+    delta = thresholds(columns.sizes, n_cells)
+    factor = variance_factor(np.full(n_cells, n_cells - 1), columns.untied, columns.squares)
+    variance, solver = LowRank(factor, factor), BridgeSolver()
+
+    def finish(tile: Tile) -> tuple[Array, Array]:
+        total = concordance[tile]
+        tau = columns.tau_b(total, tile)
+        estimate = solver.invert(tau, delta[tile.rows, None], delta[tile.columns])
+        return estimate, total / np.sqrt(np.maximum(variance[tile], np.float32(1e-30)))
+
+    undefined = columns.untied[np.argsort(columns.order)] == 0
+    return finish_network(estimates, concordance, finish, undefined, workers)
