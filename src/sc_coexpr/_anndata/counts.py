@@ -66,7 +66,9 @@ def _fault(matrix: Matrix) -> str:
     if not fractional.any():
         return f"has values too large to be counts (up to {values.max():.3g})"
     kind = "log-normalised" if values.max() < 20 else "normalised or corrected"
-    return f"has fractional values (such as {values.flat[fractional.argmax()]!s}), as {kind} data do"
+    return (
+        f"has fractional values (such as {values.flat[fractional.argmax()]!s}), as {kind} data do"
+    )
 
 
 def _alternatives(adata: AnnData, workers: Workers) -> str:

@@ -79,7 +79,7 @@ def _infer(adata: AnnData, counts: Counts, workers: Workers) -> Depth:
     raise ValueError(
         f"Genes were cut from this object ({evidence}), so its row sums are not the cells' "
         f"sequencing depth, and no stored total can be used.{''.join(reasons)} Compute the total "
-        "from these counts before cutting genes (sc.pp.calculate_qc_metrics(adata, inplace=True)), "
+        "from these counts before cutting genes (as sc.pp.calculate_qc_metrics does), "
         "or pass depth: a column, an array, or 'row_sums' if no gene is missing."
     )
 

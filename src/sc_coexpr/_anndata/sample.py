@@ -56,7 +56,7 @@ def cells_with_depth(depth: Array, *, keep_empty: bool = False) -> Array:
 def top_genes(
     matrix: CountMatrix, depth: Array, allowed: Array, n_top_genes: int | None, workers: Workers
 ) -> Array:
-    """Return, in `var` order, the allowed and detected genes with the highest mean count / depth."""
+    """Return the allowed, detected genes with the highest mean count / depth, in `var` order."""
     if n_top_genes is not None and (not isinstance(n_top_genes, Integral) or n_top_genes < 2):
         raise ValueError(f"n_top_genes must be an integer from 2 up, or None: {n_top_genes!r}")
     cells = np.flatnonzero(depth > 0)

@@ -39,7 +39,7 @@ def matrix(
     >>> import sc_coexpr as scx
     >>> adata = scx.tl.coexpression(scx.datasets.pbmc(), copy=True)
     >>> round(float(scx.get.matrix(adata).loc["CD79A", "CD79B"]), 1)
-    0.9
+    0.7
     """
     require("value", value, ("estimate", "z", "pvalue", "padj"))
     network = StoredNetwork(adata, key)

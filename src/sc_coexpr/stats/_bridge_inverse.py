@@ -68,8 +68,10 @@ class BridgeSolver:
     def __init__(self) -> None:
         self._table = _table()
 
-    def __call__(self, target: Array, ridge: Array | float, delta_1: Array, delta_2: Array) -> Array:
-        """Return r, for `target` τ / F′(0) and `ridge` κ / F′(0). The rest broadcast to `target`."""
+    def __call__(
+        self, target: Array, ridge: Array | float, delta_1: Array, delta_2: Array
+    ) -> Array:
+        """Return r, for `target` τ / F′(0) and `ridge` κ / F′(0); all broadcast to `target`."""
         r = target.astype(np.float32, order="C")
         others = np.empty((3, *r.shape), np.float32)
         others[0] = ridge

@@ -11,7 +11,7 @@ from ._cscore_fit import fit_genes, weight
 from ._depth_nodes import DepthNodes
 from ._kernels import PANEL
 from ._network import Network, finish_network
-from ._pairs import LowRank, PairMatrix, Tile, aligned, genes_of, n_panels, padded
+from ._pairs import LowRank, PairMatrix, Tile, aligned, from_panels, genes_of, n_panels, padded
 from ._score_test import ScoreTest
 from ._types import Array, Flavor
 from ._workers import Workers
@@ -52,7 +52,10 @@ class _ResidualProducts:
 
     def _fill(self, panel: int, depth: Array, block: Block, out: Array, excess: Array) -> None:
         genes = genes_of(panel)
-        _kernels.cscore.fill_residuals(*block.of(genes), depth, *self._model[:, genes], out, excess)
+        mean, damping, dispersion = self._model[:, genes]
+        _kernels.cscore.fill_residuals(
+            *block.of(genes), depth, mean, damping, dispersion, out, excess
+        )
 
     def add(
         self, depth: Array, counts: Block | None, basis: Block, residuals: Array, workers: Workers
@@ -82,7 +85,7 @@ class _ResidualProducts:
         of_zeros = np.zeros((self._model.shape[1] // PANEL, len(depth), PANEL), np.float32)
         for panel in range(self._n_dense, len(of_zeros)):
             self._fill(panel, depth, none, of_zeros[panel], none.counts)
-        smooth = LowRank(np.concatenate(of_zeros, axis=1), self._at_nodes)
+        smooth = LowRank(from_panels(of_zeros, self._model.shape[1]), self._at_nodes)
         return lambda tile: smooth.add_to(self.sums[tile], tile)
 
 

@@ -46,6 +46,11 @@ def _as_panels(values: Array) -> Array:
     return panels
 
 
+def from_panels(panels: Array, n_genes: int) -> Array:
+    """Join ``[panel, ..., gene]`` into ``[..., gene]``."""
+    return np.concatenate(panels, axis=-1)[..., :n_genes]
+
+
 class Tile(NamedTuple):
     """A rectangle of pairs, on or below the diagonal."""
 

@@ -10,7 +10,7 @@ from ._counts import Block, Sample
 from ._kendall import TIE_TOLERANCE, variance_factor
 from ._kernels import COUNT_BINS, PANEL, WINDOW
 from ._network import Network, finish_network
-from ._pairs import LowRank, PairMatrix, Tile, aligned, genes_of, n_panels
+from ._pairs import LowRank, PairMatrix, Tile, aligned, from_panels, genes_of, n_panels
 from ._rank_original import rank_original
 from ._score_test import ScoreTest
 from ._types import Array, Flavor
@@ -55,19 +55,20 @@ class _NeighbourSums:
         self._depth, self._bin_scores = depth, bin_scores
         self.concordance, self.products = PairMatrix(order), PairMatrix(order)
         self.test = ScoreTest(depth, len(order))
-        self.totals = np.zeros((n_panels(len(order)), 2, PANEL), np.int64)
+        self.totals = np.zeros((n_panels(len(order)), self.test.strata[-1] + 1, 2, PANEL), np.int64)
 
     def add(self, cells: slice, block: Block, workers: Workers) -> None:
         """Add a run of cells, whose `block` also holds their neighbours."""
         lead, size = min(WINDOW, cells.start), cells.stop - cells.start
         depth = self._depth[cells.start - lead : cells.stop + WINDOW]
+        strata = self.test.strata[cells]
         signs = aligned((len(self.totals), len(depth), 2, PANEL), np.uint32)
         scores = aligned((len(self.totals), size, PANEL), np.float32)
         masks = block._replace(counts=np.empty(len(block.counts), np.uint32))
 
         def fill(panel: int) -> None:
             genes = genes_of(panel)
-            inputs = *block.of(genes), depth, self._bin_scores[genes], lead, TIE_TOLERANCE
+            inputs = *block.of(genes), depth, strata, self._bin_scores[genes], lead, TIE_TOLERANCE
             own_signs = signs[panel, lead : lead + size]
             _kernels.rank.fill_signs(
                 *inputs, own_signs, scores[panel], masks.counts, self.totals[panel]
@@ -100,11 +101,18 @@ def rank(sample: Sample, flavor: Flavor, workers: Workers) -> Network:
 
     before = np.minimum(np.arange(n_cells), WINDOW)
     degree = before + before[::-1]
-    untied, squares = np.concatenate(sums.totals, axis=1)[:, : len(order)]
+    totals = from_panels(sums.totals, len(order))
+    # By stratum, because two rare genes are both seen mostly in the deep cells.
+    factor = np.concatenate(
+        [
+            variance_factor(degree[sums.test.strata == stratum], untied / 2, squares)
+            for stratum, (untied, squares) in enumerate(totals)
+        ]
+    )
     delta = thresholds(n_cells - tally[order, 0], n_cells)
     # A pair's product of `scale` turns concordant minus discordant into τ / F′(0).
     scale = 1 / (np.sqrt(degree.sum() / 2) * slope_factor(delta))
-    factor = variance_factor(degree, untied, squares) * scale**2
+    factor = np.maximum(factor, 0) * scale**2
     bent = factor * curvature_factor(delta) / slope_factor(delta)
     ridges, biases = LowRank(factor, factor / PRIOR_SD**2), LowRank(bent, bent)
     scale = scale.astype(np.float32)
@@ -116,5 +124,5 @@ def rank(sample: Sample, flavor: Flavor, workers: Workers) -> Network:
         estimate = solve(target, ridge, delta[tile.rows, None], delta[tile.columns])
         return estimate, to_z(sums.products[tile], tile)
 
-    undefined = untied[np.argsort(order)] == 0
+    undefined = totals[:, 0].sum(axis=0)[np.argsort(order)] == 0
     return finish_network(sums.concordance, sums.products, finish, undefined, workers)

@@ -7,7 +7,7 @@ import numpy as np
 
 from . import _kernels
 from ._kernels import PANEL
-from ._pairs import LowRank, Tile, n_panels
+from ._pairs import LowRank, Tile, from_panels, n_panels
 from ._types import Array
 from ._workers import Workers
 
@@ -41,22 +41,17 @@ class ScoreTest:
     """Each gene's power sums by stratum, which give a pair's exact permutation moments."""
 
     def __init__(self, depth: Array, n_genes: int) -> None:
-        self._strata = depth_strata(depth)
+        self.strata = depth_strata(depth)
         self._n_genes = n_genes
-        self._powers = np.zeros((n_panels(n_genes), self._strata[-1] + 1, 3, PANEL))
+        self._powers = np.zeros((n_panels(n_genes), self.strata[-1] + 1, 3, PANEL))
 
     def add(self, cells: slice, scores: Array, workers: Workers) -> None:
         """Take in the panels of scores of a block of cells."""
-        strata = self._strata[cells]
+        strata = self.strata[cells]
         workers.map(
             lambda panel: _kernels.scores.add_powers(scores[panel], strata, self._powers[panel]),
             range(len(scores)),
         )
-
-    def powers(self) -> Array:
-        """Return the sums of the scores, their squares and cubes: ``[power, stratum, gene]``."""
-        by_gene = self._powers.transpose(2, 1, 0, 3).reshape(3, self._strata[-1] + 1, -1)
-        return by_gene[..., : self._n_genes]
 
     def finisher(self, autocorrelation: Iterable[float] = ()) -> Callable[[Array, Tile], Array]:
         """Return the function that turns a tile of Σ u_j u_k into z, in place.
@@ -73,8 +68,8 @@ class ScoreTest:
         Scores of cells d apart in depth order may have the `autocorrelation` ρ_d, for d from 1.
         Each such couple of cells adds ρ_d² times the two genes' variances there to that of T.
         """
-        size = np.bincount(self._strata)[:, None].astype(np.float64)
-        total, squares, cubes = self.powers()
+        size = np.bincount(self.strata)[:, None].astype(np.float64)
+        total, squares, cubes = from_panels(self._powers, self._n_genes).swapaxes(0, 1)
         mean = total / size
         a = np.maximum(squares - total * mean, 0)
         b = cubes - 3 * mean * squares + 2 * total * mean**2
@@ -85,7 +80,7 @@ class ScoreTest:
         centring = LowRank(-total, mean)
         coupling = np.diag(1 / (size[:, 0] - 1))
         for lag, rho in enumerate(autocorrelation, 1):
-            near, far = self._strata[:-lag], self._strata[lag:]
+            near, far = self.strata[:-lag], self.strata[lag:]
             for couple in ((near, far), (far, near)):
                 np.add.at(coupling, couple, rho**2 / (size[near, 0] * size[far, 0]))
         variance = LowRank(a, np.einsum("st,tg->sg", coupling, a))

@@ -37,7 +37,9 @@ class Workers:
         if n_jobs is None or n_jobs == -1:
             n_jobs = _usable_cores()
         if not isinstance(n_jobs, Integral) or n_jobs < 1:
-            raise ValueError(f"n_jobs must be a positive integer, or None for all cores: {n_jobs!r}")
+            raise ValueError(
+                f"n_jobs must be a positive integer, or None for all cores: {n_jobs!r}"
+            )
         self.n_jobs = int(n_jobs)
         self._pool = ThreadPoolExecutor(self.n_jobs, thread_name_prefix="sc_coexpr")
         self._started = time.monotonic()

@@ -18,7 +18,7 @@ def sum_rows(indptr: Array, data: Array, sums: Array) -> bool:
     """Write each row's sum; return whether every value is a finite whole number from 0 up."""
     faults = 0
     for row in range(len(sums)):
-        total = 0
+        total = np.int64(0)
         for entry in range(indptr[row], indptr[row + 1]):
             value = data[np.uint64(entry)]
             faults += not ((value >= 0) & (value < 2.0**53) & (value == np.floor(value)))

@@ -79,7 +79,11 @@ def fill_residuals(
     # Short loops over one gene's entries, so that the costly ones vectorise.
     residuals = np.empty(len(depth))
     for k in range(len(starts) - 1):
-        rows, values, out = cells[starts[k] : starts[k + 1]], counts[starts[k] :], excess[starts[k] :]
+        rows, values, out = (
+            cells[starts[k] : starts[k + 1]],
+            counts[starts[k] :],
+            excess[starts[k] :],
+        )
         gene_mean, gene_damping, gene_dispersion = mean[k], damping[k], dispersion[k]
         for t in range(len(rows)):
             residuals[t] = depth[rows[t]]

@@ -14,7 +14,7 @@ _BOTH = 2 * PANEL
 @helper
 def _bin(count: np.float32) -> np.uint64:
     """Return a count's bin: its own up to 15, then 8 to each doubling. Bin 0 is for zeros."""
-    eighths = (np.float32(count).view(np.int32) >> 20) - (127 << 3)
+    eighths = int(np.float32(count).view(np.int32) >> 20) - (127 << 3)
     return np.uint64(min(eighths + 1, COUNT_BINS - 1))
 
 
@@ -32,6 +32,7 @@ def fill_signs(
     cells: Array,
     counts: Array,
     depth: Array,
+    strata: Array,
     bin_scores: Array,
     lead: int,
     tolerance: float,
@@ -45,7 +46,7 @@ def fill_signs(
     ``signs[cell, 0]`` and ``signs[cell, 1]`` get a bit for each neighbour that the cell is above
     and below, and `masks` the first of these words for each non-zero. `scores` gets the sum of the
     signs, each weighted by a tenth plus the distance between the two cells' `bin_scores`.
-    ``totals[0]`` grows by the untied pairs, ``totals[1]`` by the squares of each cell's sign sum.
+    ``totals[stratum]`` grows by each cell's number of signs that are not 0, and their sum squared.
     """
     dense = np.zeros((len(depth), PANEL), np.float32)
     level = np.zeros((len(depth), PANEL), np.float32)
@@ -81,10 +82,11 @@ def fill_signs(
         store(scores, i * PANEL, load(score, 0, PANEL))
         store(signs, i * _BOTH, load(words, 0, _BOTH))
         store(words, 0, count_shared_bits(np.uint32(0xFFFFFFFF), load(words, 0, _BOTH)))
+        sums = totals[strata[i]]
         for k in range(PANEL):
-            balance = np.int64(words[0, k]) - np.int64(words[1, k])
-            totals[0, k] += words[0, k]
-            totals[1, k] += balance * balance
+            n_above, n_below = np.int64(words[0, k]), np.int64(words[1, k])
+            sums[0, k] += n_above + n_below
+            sums[1, k] += (n_above - n_below) * (n_above - n_below)
     for k in range(len(starts) - 1):
         for t in range(starts[k], starts[k + 1]):
             i = cells[np.uint64(t)] - lead

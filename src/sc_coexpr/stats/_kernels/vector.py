@@ -32,7 +32,9 @@ class _VectorModel(models.PrimitiveModel):
 
 def _pointer(context: Any, builder: Any, array_type: Any, args: Any, vector: Vector) -> Any:
     data = context.make_array(array_type)(context, builder, args[0]).data
-    return builder.bitcast(builder.gep(data, [args[1]]), context.get_value_type(vector).as_pointer())
+    return builder.bitcast(
+        builder.gep(data, [args[1]]), context.get_value_type(vector).as_pointer()
+    )
 
 
 def _broadcast(context: Any, builder: Any, value: Any, value_type: Any, vector: Vector) -> Any:

@@ -1,0 +1,55 @@
+"""Timing, memory and calls to R, for the scripts in this folder."""
+
+import os
+import shutil
+import subprocess
+import time
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+
+def best_time(function, repeats=5):
+    """Return the shortest of several runs, after one that warms up."""
+    times = []
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return min(times[1:])
+
+
+def peak_bytes(function):
+    """Return the most memory that a call holds at once, and its result."""
+    tracemalloc.start()
+    result = function()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak, result
+
+
+def n_bytes(matrix):
+    if sparse.issparse(matrix):
+        return matrix.data.nbytes + matrix.indices.nbytes + matrix.indptr.nbytes
+    return matrix.nbytes
+
+
+def r_time(package, setup, call, repeats=2):
+    """Return the best time of an R call, or NaN if no Rscript on the PATH has `package`."""
+    code = (
+        f"suppressMessages(library({package})); {setup}; "
+        f"cat(min(replicate({repeats}, system.time({call})[['elapsed']])))"
+    )
+    for folder in os.get_exec_path():
+        if rscript := shutil.which("Rscript", path=folder):
+            run = subprocess.run([rscript, "-e", code], capture_output=True, text=True)
+            if run.returncode == 0:
+                return float(run.stdout.split()[-1])
+    return np.nan
+
+
+def show(title, rows):
+    table = pd.DataFrame(rows).to_string(index=False, float_format="{:.4g}".format, na_rep="-")
+    print(f"\n{title}\n{table}", flush=True)

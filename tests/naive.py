@@ -1,0 +1,136 @@
+"""Slow, obvious versions of the kernels: dense, in float64, straight from the formulas."""
+
+import numpy as np
+from scipy import optimize, stats
+
+from sc_coexpr.stats import bridge_tt
+from sc_coexpr.stats._score_test import depth_strata
+
+
+def kendall_tau(x, variant):
+    first, second = np.triu_indices(len(x), 1)
+    signs = 1.0 * (x[first] > x[second]) - (x[first] < x[second])
+    total = signs.T @ signs
+    untied = np.maximum(np.diag(total), 1)
+    return total / (len(signs) if variant == "a" else np.sqrt(np.outer(untied, untied)))
+
+
+def cscore_fit(x, s):
+    mean = s @ x / (s @ s)
+    m = np.outer(s, mean)
+    variance = s**2 @ ((x - m) ** 2 - m) / np.sum(s**4)
+    for _ in range(11):
+        before = mean**2 / variance
+        t = np.median(before[before > 0])
+        w = m + m**2 / t
+        mean = s @ (x / w) / (s**2 @ (1 / w))
+        m = np.outer(s, mean)
+        w = m + m**2 / t
+        variance = s**2 @ (((x - m) ** 2 - m) / w**2) / (s**4 @ w**-2)
+        after = mean**2 / variance
+        both = (before > 0) & (after > 0)
+        if np.abs(np.log(after[both] / before[both])).max() <= 0.05:
+            break
+    return mean, variance, np.median(after[after > 0])
+
+
+def cscore(x, s, flavor):
+    """Cells must be in depth order."""
+    mean, variance, t = cscore_fit(x, s)
+    m, s = np.outer(s, mean), s[:, None]
+
+    def sums(w):
+        return (s * (x - m) / w).T @ (s * (x - m) / w), (s**2 / w).T @ (s**2 / w)
+
+    sd = np.sqrt(np.where(variance > 0, variance, np.inf))
+    estimate = np.clip(np.divide(*sums(m + m**2 / t)) / np.outer(sd, sd), -1, 1)
+    if flavor == "original":
+        score, information = sums(m + s**2 * variance)
+        z = score / np.sqrt(np.where(information > 0, information, np.inf))
+    else:
+        dispersion = np.maximum(variance / mean**2, 1e-9)
+        posterior = (1 + dispersion * x) / (1 + dispersion * m)
+        z = score_test((np.cbrt(posterior) - 1) / dispersion, s[:, 0])
+    return _with_diagonal(estimate, z)
+
+
+def permutation_moments(u, strata):
+    total = variance = third = 0
+    for stratum in np.unique(strata):
+        part = u[strata == stratum] - u[strata == stratum].mean(axis=0)
+        m, a, b = len(part), (part**2).sum(axis=0), (part**3).sum(axis=0)
+        total = total + part.T @ part
+        variance = variance + np.outer(a, a) / (m - 1)
+        third = third + np.outer(b, b) * m / ((m - 1) * (m - 2))
+    return total, variance, third
+
+
+def score_test(u, depth, autocorrelation=()):
+    strata = depth_strata(depth)
+    total, variance, third = permutation_moments(u, strata)
+    local = np.array([u[strata == k].var(axis=0) for k in range(strata.max() + 1)])[strata]
+    for lag, rho in enumerate(autocorrelation, 1):
+        cross = local[:-lag].T @ local[lag:]
+        variance = variance + rho**2 * (cross + cross.T)
+    t = np.abs(total) / np.sqrt(variance)
+    skew = np.maximum(np.sign(total) * third / variance**1.5, 1e-8)
+    z = 6 * (np.cbrt(1 + skew * t / 2) - 1) / skew + skew / 6
+    x = skew * z**3 / 6
+    z = np.sqrt(z**2 + np.log(4) * x / np.sqrt(x**2 + 2.4) * z**2 / (z**2 + 1))
+    return np.sign(total) * np.minimum(z, t)
+
+
+def rank(x, s):
+    """Cells must be in depth order. Counts must stay under 16, where each has its own bin."""
+    n, p = x.shape
+    pairs = np.array([(i, j) for i in range(n) for j in range(i + 1, min(i + 17, n))])
+    first, second = pairs.T
+    y = x / s[:, None]
+    signs = np.sign(y[first] - y[second]) * (x[first] != x[second])
+
+    def by_cell(values, parity):
+        sums = np.zeros((n, p))
+        np.add.at(sums, first, values)
+        np.add.at(sums, second, parity * values)
+        return sums
+
+    share = (stats.rankdata(x, axis=0) - 0.5) / n
+    level = (stats.norm.ppf(share) - np.log(1 - share)) / 2
+    scores = by_cell(signs * (0.1 + np.abs(level[first] - level[second])), -1)
+    laplacian = 33 * np.eye(99) - (np.abs(np.arange(99)[:, None] - np.arange(99)) <= 16)
+    covariance = (laplacian @ laplacian)[49, 49:82]
+    z = score_test(scores, s, covariance[1:] / covariance[0])
+
+    strata, degree = depth_strata(s), np.bincount(pairs.ravel())
+    untied, balance = by_cell(np.abs(signs), 1), by_cell(signs, -1)
+    variance = 0
+    for cells in (strata == k for k in range(strata.max() + 1)):
+        alone = untied[cells].sum(axis=0) / 2
+        shared = np.maximum((balance[cells] ** 2 - untied[cells]).sum(axis=0), 0)
+        variance += np.outer(alone, alone) / (degree[cells].sum() / 2)
+        variance += np.outer(shared, shared) / (degree[cells] @ (degree[cells] - 1))
+    tau, variance = signs.T @ signs / len(pairs), variance / len(pairs) ** 2
+    delta = stats.norm.ppf((x == 0).mean(axis=0))
+    estimate = np.zeros((p, p))
+    for j, k in zip(*np.triu_indices(p, 1), strict=True):
+        estimate[j, k] = estimate[k, j] = _posterior_mode(tau[j, k], variance[j, k], *delta[[j, k]])
+    return _with_diagonal(estimate, z)
+
+
+def _posterior_mode(tau, variance, delta_1, delta_2):
+    step = 1e-3
+    below, above = bridge_tt([-step, step], delta_1, delta_2)
+    slope, bend = (above - below) / (2 * step), (above + below) / step**2
+    kappa = variance / (slope * 0.5**2)
+    goal = tau + bend * variance / (2 * (slope + kappa) ** 2)
+
+    def gap(r):
+        return bridge_tt(r, delta_1, delta_2) + kappa * r - goal
+
+    return optimize.brentq(gap, -1, 1, xtol=1e-7) if gap(-1) < 0 < gap(1) else np.sign(goal)
+
+
+def _with_diagonal(estimate, z):
+    np.fill_diagonal(estimate, 1)
+    np.fill_diagonal(z, 0)
+    return np.stack([estimate, z])

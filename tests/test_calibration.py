@@ -1,0 +1,74 @@
+"""The defaults on genes whose truth is known, with the margins and depths of real cells."""
+
+import numpy as np
+import pytest
+from anndata import AnnData
+from helpers import simulate, upper
+
+import sc_coexpr as scx
+
+
+def like(pbmc, n_cells, law="log-normal", module=None):
+    """Simulate from the dendritic cells. Genes that share a `module` above 0 are correlated."""
+    rng = np.random.default_rng(0)
+    real = pbmc[pbmc.obs["cell_type"] == "Dendritic"]
+    depth = real.obs["n_counts"].to_numpy(float)
+    mean = np.maximum(real.X.toarray().sum(axis=0), 3) / depth.sum()
+    cv2 = rng.uniform(0.2, 2, len(mean))
+    if law == "gamma":
+        level = rng.gamma(1 / cv2, cv2, (n_cells, len(mean)))
+    else:
+        normal = rng.normal(size=(n_cells, len(mean)))
+        if module is not None:
+            shared = rng.normal(size=(n_cells, module.max() + 1))[:, module]
+            normal = np.where(module > 0, (normal + shared) / np.sqrt(2), normal)
+        level = np.exp(np.sqrt(np.log1p(cv2)) * normal) / np.sqrt(1 + cv2)
+    depth = rng.choice(depth, n_cells)
+    return AnnData(rng.poisson(depth[:, None] * mean * level)), depth
+
+
+def assert_no_network(adata):
+    pvalues = upper(scx.get.matrix(adata, "pvalue"))
+    assert 0.02 < np.mean(pvalues < 0.05) < 0.06
+    assert np.mean(pvalues < 1e-4) < 2e-4
+    assert len(scx.get.edges(adata)) <= 3
+
+
+@pytest.mark.parametrize("law", ["gamma", "log-normal"])
+@pytest.mark.parametrize("n_cells", [200, 2000])
+def test_independent_genes_give_no_network(pbmc, method, n_cells, law):
+    adata, depth = like(pbmc, n_cells, law)
+    scx.tl.coexpression(adata, method, depth=depth)
+    assert_no_network(adata)
+    if method == "rank":
+        estimates = upper(scx.get.matrix(adata))
+        assert abs(estimates.mean()) < 0.02
+        assert np.mean(np.abs(estimates) > 0.9) < 0.001
+
+
+def test_very_rare_genes_give_no_network(method):
+    adata = simulate(200, 2500, top=0.05, bottom=0.01)
+    scx.tl.coexpression(adata, method, depth="depth")
+    assert len(scx.get.edges(adata)) <= 3
+
+
+def test_depths_over_four_decades_give_no_network(method):
+    adata = simulate(3000, 700, top=0.5, bottom=0.003, spread=1.8)
+    scx.tl.coexpression(adata, method, depth="depth")
+    assert_no_network(adata)
+
+
+def test_planted_modules_are_found(pbmc, method):
+    module = np.where(np.arange(pbmc.n_vars) % 3 == 0, np.arange(pbmc.n_vars) % 5 + 1, 0)
+    adata, depth = like(pbmc, 1000, module=module)
+
+    def true_and_false(**options):
+        scx.tl.coexpression(adata, depth=depth, **options)
+        edges = scx.get.edges(adata)
+        first, second = (module[edges[name].to_numpy(int)] for name in ("gene_1", "gene_2"))
+        true = (first == second) & (first > 0)
+        return true.sum(), (~true).mean()
+
+    n_true, false_share = true_and_false(method=method)
+    assert n_true >= 0.8 * true_and_false(flavor="original")[0] > 500
+    assert false_share <= 0.08

@@ -1,0 +1,113 @@
+import gzip
+import subprocess
+import sys
+
+import h5py
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from scipy import io
+
+import sc_coexpr as scx
+from sc_coexpr import _export
+from sc_coexpr.__main__ import main
+
+ODD_NAMES = ["SEPT2", "=1+1", "@cmd", "1e5", 'a,"b"']
+
+
+@pytest.fixture
+def h5ad(adata, tmp_path):
+    adata.var_names = [*ODD_NAMES, *adata.var_names[5:]]
+    adata.obs["total_counts"] = adata.obs["depth"]
+    adata.write_h5ad(tmp_path / "cells.h5ad")
+    return tmp_path / "cells.h5ad"
+
+
+def run(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+def test_the_example_data(pbmc):
+    assert pbmc.shape == (700, 765)
+    assert 0.15 < pbmc.X.sum() / pbmc.obs["n_counts"].sum() < 0.25
+    done = subprocess.run([sys.executable, "-m", "sc_coexpr"], capture_output=True, text=True)
+    assert done.returncode == 0
+    assert "765 genes in 700 cells (cscore; depth: obs['n_counts'])" in done.stdout
+    assert "HLA-DRA" in done.stdout
+
+
+def test_workbook_keeps_names_as_text(adata, h5ad, tmp_path):
+    assert run(h5ad, "--edges", tmp_path / "e.xlsx", "--heatmap", tmp_path / "h.png") == 0
+    assert (tmp_path / "h.png").read_bytes().startswith(b"\x89PNG")
+    rows = list(openpyxl.load_workbook(tmp_path / "e.xlsx").active.iter_rows(min_row=2))
+    expected = scx.get.edges(scx.tl.coexpression(adata, copy=True))
+    assert [row[0].value for row in rows] == expected["gene_1"].tolist()
+    assert set(ODD_NAMES) <= set(expected["gene_1"])
+    assert {cell.data_type for row in rows for cell in row[:2]} == {"s"}
+    np.testing.assert_allclose([row[5].value for row in rows], expected["padj"])
+
+
+@pytest.mark.parametrize(("suffix", "separator"), [("csv", ","), ("tsv", "\t")])
+def test_text_tables_hold_no_formula(h5ad, tmp_path, suffix, separator):
+    assert run(h5ad, "--method", "rank", "--edges", tmp_path / f"e.{suffix}") == 0
+    table = pd.read_csv(tmp_path / f"e.{suffix}", sep=separator)
+    assert {"SEPT2", "'=1+1", "'@cmd", 'a,"b"'} <= set(table["gene_1"])
+
+
+def test_10x_formats(adata, tmp_path, capsys):
+    names, folder = ["g1", *adata.var_names[1:]], tmp_path / "matrix"
+    folder.mkdir()
+    features = {
+        "id": list(adata.var_names),
+        "name": names,
+        "feature_type": ["Gene Expression"] * 90,
+    }
+    for name, table in (("features", features), ("barcodes", adata.obs_names)):
+        pd.DataFrame(table).to_csv(folder / f"{name}.tsv.gz", sep="\t", header=False, index=False)
+    with gzip.open(folder / "matrix.mtx.gz", "wb") as file:
+        io.mmwrite(file, adata.X.T)
+    with h5py.File(tmp_path / "matrix.h5", "w") as file:
+        for name in ("data", "indices", "indptr"):
+            file[f"matrix/{name}"] = getattr(adata.X, name)
+        file["matrix/shape"], file["matrix/barcodes"] = (90, 300), np.array(adata.obs_names, "S")
+        for name, values in {**features, "genome": ["hg"] * 90}.items():
+            file[f"matrix/features/{name}"] = np.array(values, "S")
+    n_edges = len(scx.get.edges(scx.tl.coexpression(adata, copy=True)))
+    for path in (folder, tmp_path / "matrix.h5"):
+        assert run(path) == 0
+        assert capsys.readouterr().out.startswith(f"{n_edges:,} edges")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["missing.h5ad"], "does not exist"),
+        (["broken.h5ad"], "Cannot read"),
+        (["link.csv"], "is not an .h5ad"),
+        (["."], "Cannot read"),
+        (["cells.h5ad", "--layer", "x"], "Unknown layer"),
+        (["cells.h5ad", "--edges", "cells.h5ad"], "will not be overwritten"),
+        (["cells.h5ad", "--edges", "link.csv"], "will not be overwritten"),
+        ([".", "--edges", "link.csv"], "will not be overwritten"),
+        (["cells.h5ad", "--edges", "e.txt"], "must end in"),
+        (["cells.h5ad", "--heatmap", "nowhere/h.png"], "not a folder"),
+        (["cells.h5ad", "--edges", "e.xlsx", "--heatmap", "h.png"], "do not fit"),
+    ],
+)
+def test_errors_are_one_line_and_write_nothing(h5ad, arguments, message, capsys, monkeypatch):
+    monkeypatch.chdir(h5ad.parent)
+    monkeypatch.setattr(_export, "_SHEET_ROWS", 3)
+    h5ad.with_name("broken.h5ad").write_bytes(h5ad.read_bytes()[:5000])
+    h5ad.with_name("link.csv").hardlink_to(h5ad)
+    before = {path: path.read_bytes() for path in h5ad.parent.iterdir()}
+    assert run(*arguments) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert {path: path.read_bytes() for path in h5ad.parent.iterdir()} == before
+
+
+def test_a_bad_option_is_one_line(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        run("--method", "pearson")
+    assert len(capsys.readouterr().err.splitlines()) == 1

@@ -1,0 +1,81 @@
+"""Threads, forks, interrupts, imports and the compile cache."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from helpers import assert_same, network, simulate
+
+import sc_coexpr as scx
+from sc_coexpr.stats import _network, _workers
+
+
+def python(code, **environment):
+    run = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stderr
+    return run.stdout.strip()
+
+
+def test_any_number_of_threads_gives_the_same_bits(method, flavor):
+    adata = simulate(1700, 300)
+    one, many = (network(adata, method, flavor=flavor, n_jobs=n) for n in (1, 5))
+    assert_same(many, one, 0)
+
+
+def test_calls_from_several_threads(adata, method):
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda _: network(adata, method), range(8)))
+    assert_same(results, [network(adata, method)] * 8, 0)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_can_call_again():
+    code = """
+import os, numpy as np, sc_coexpr as scx
+x = np.random.default_rng(0).random((50, 200))
+tau = scx.stats.kendall_tau(x)
+if os.fork() == 0:
+    os._exit(int((scx.stats.kendall_tau(x) != tau).any()))
+print(os.wait()[1])
+"""
+    assert python(code) == "0"
+
+
+def test_an_interrupted_call_writes_nothing(adata, method, monkeypatch):
+    def interrupt(tally):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(_network.FdrTable, "from_tally", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        scx.tl.coexpression(adata, method)
+    assert (list(adata.uns), list(adata.varp), list(adata.var)) == ([], [], [])
+
+
+def test_only_slow_work_shows_a_bar(monkeypatch, capsys):
+    adata = simulate(100, 300)
+    monkeypatch.setattr(_workers, "_SECONDS_BEFORE_BAR", 1e9)
+    scx.tl.coexpression(adata)
+    assert capsys.readouterr() == ("", "")
+    monkeypatch.setattr(_workers, "_SECONDS_BEFORE_BAR", 0)
+    scx.tl.coexpression(adata)
+    assert "finishing pairs" in capsys.readouterr().err
+
+
+def test_import_loads_nothing_heavy():
+    code = """
+import sys, anndata
+before = set(sys.modules)
+import sc_coexpr
+print(sorted({"numba", "scanpy", "matplotlib", "scipy.stats"} & (set(sys.modules) - before)))
+"""
+    assert python(code) == "[]"
+
+
+def test_runs_with_nowhere_to_cache():
+    code = "import sc_coexpr as scx; print(scx.stats.kendall_tau([[1, 1], [2, 3]])[0, 1])"
+    # This locator serves only notebook cells, so numba finds no place for a cache.
+    assert python(code, NUMBA_CACHE_LOCATOR_CLASSES="IPythonCacheLocator") == "1.0"
