@@ -66,7 +66,12 @@ def power_figures(adata, module):
     edges = scx.get.edges(adata)
     first, second = (module[edges[c].to_numpy(int)] for c in ("gene_1", "gene_2"))
     true = (first == second) & (first > 0)
-    return {"true": true.sum(), "% false": 100 * (~true).sum() / max(len(true), 1)}
+    false_share = np.cumsum(~true) / np.arange(1, len(true) + 1)
+    return {
+        "true": true.sum(),
+        "% false": 100 * false_share[-1],
+        "true, if cut at 8% false": np.cumsum(true)[false_share <= 0.08].max(initial=0),
+    }
 
 
 def main(folder):

@@ -7,7 +7,6 @@ from helpers import assert_same, network, simulate
 
 import sc_coexpr as scx
 
-
 # scanpy 1.13 deprecates the only spelling that 1.11 knows.
 pytestmark = pytest.mark.filterwarnings("ignore:The argument inplace is deprecated")
 

@@ -61,7 +61,7 @@ def test_only_slow_work_shows_a_bar(monkeypatch, capsys):
     scx.tl.coexpression(adata)
     assert capsys.readouterr() == ("", "")
     monkeypatch.setattr(_workers, "_SECONDS_BEFORE_BAR", 0)
-    scx.tl.coexpression(adata)
+    scx.tl.coexpression(adata, n_jobs=1)
     assert "finishing pairs" in capsys.readouterr().err
 
 

@@ -19,6 +19,8 @@ from .names import along, require
 _STORED_TOTALS = ("total_counts", "n_counts", "nCount_RNA")
 _FEW_GENES = 5000
 _WELL_ABOVE = 1.1
+_DEEPEST_DROPPED = 6
+"""Cells that were filtered out since QC may have held this many times their share of the counts."""
 
 
 class Depth(NamedTuple):
@@ -127,8 +129,13 @@ def _outdated(adata: AnnData, total: Array, row_sums: Array) -> bool:
     # scanpy's QC also stores each gene's total and mean, whose ratio is the number of cells then.
     if {"total_counts", "mean_counts"} <= set(adata.var):
         then, mean = _numbers(adata.var["total_counts"]), _numbers(adata.var["mean_counts"])
-        if abs(then.sum() - adata.n_obs * mean.sum()) < 0.5 * mean.sum() and np.all(then % 1 == 0):
-            return bool(row_sums.sum() < 0.99 * then.sum())
+        if then.sum() > 0 and np.all(then % 1 == 0):
+            dropped = 1 - adata.n_obs * mean.sum() / then.sum()
+            lost = 1 - row_sums.sum() / then.sum()
+            if lost > 0.01 + _DEEPEST_DROPPED * dropped:
+                return True
+            if abs(dropped) * adata.n_obs < 0.5:
+                return False
     # Downsampling caps the deeper cells, whose sums then stop growing with the total. A handful of
     # marker genes can do that by biology.
     deep = (total > np.median(total)) & (row_sums > 0)

@@ -1,7 +1,6 @@
 """Choosing the cells and genes that an estimator sees."""
 
 from collections.abc import Iterable
-from numbers import Integral
 from typing import TypeAlias
 
 import numpy as np
@@ -57,7 +56,9 @@ def top_genes(
     matrix: CountMatrix, depth: Array, allowed: Array, n_top_genes: int | None, workers: Workers
 ) -> Array:
     """Return the allowed, detected genes with the highest mean count / depth, in `var` order."""
-    if n_top_genes is not None and (not isinstance(n_top_genes, Integral) or n_top_genes < 2):
+    if n_top_genes is not None and (
+        not isinstance(n_top_genes, int | np.integer) or n_top_genes < 2
+    ):
         raise ValueError(f"n_top_genes must be an integer from 2 up, or None: {n_top_genes!r}")
     cells = np.flatnonzero(depth > 0)
     # float32 keeps rounding from deciding between genes that are tied.

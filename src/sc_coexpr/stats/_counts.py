@@ -1,6 +1,6 @@
 """Counts in memory, handed over as blocks of cells."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from scipy import sparse
 
 from . import _kernels
 from ._types import Array, Matrix
-from ._workers import Workers, spans
+from ._workers import Result, Workers, spans
 
 _ENTRIES_PER_TASK = 1 << 20
 _CELLS_PER_BLOCK = 1536
@@ -33,6 +33,17 @@ class Block(NamedTuple):
         return self._replace(starts=self.starts[genes.start : genes.stop + 1])
 
 
+class Rows(NamedTuple):
+    """Some cells and genes of a matrix that is stored by rows: CSR, or dense with no `indices`."""
+
+    indptr: Array
+    indices: Array | None
+    data: Array
+    cells: Array
+    slots: Array
+    """Each column's place among the genes, or -1."""
+
+
 class CountMatrix:
     """A dense or sparse matrix of cells by genes, which is read and never written."""
 
@@ -40,6 +51,9 @@ class CountMatrix:
         self.n_cells, self.n_genes = matrix.shape
         if sparse.issparse(matrix):
             matrix = matrix.tocsr()
+            if _kernels.counts.has_repeats(matrix.indptr, matrix.indices, self.n_genes):
+                matrix = matrix.astype(np.float64, copy=True)
+                matrix.sum_duplicates()
             indptr, self._indices, data = matrix.indptr, matrix.indices, matrix.data
         else:
             indptr, self._indices = np.arange(self.n_cells + 1) * self.n_genes, None
@@ -73,25 +87,33 @@ class CountMatrix:
         parts = workers.stream(add, self._spans(len(cells)), "summing genes")
         return sum(parts, np.zeros(self.n_genes))
 
-    def _list(self, cells: Array, genes: Array, stops: Array, block: Block) -> None:
+    def rows(self, cells: Array, genes: Array) -> Rows:
+        """Return the given cells and genes, in the given orders, without a copy."""
         slots = np.full(self.n_genes, -1, np.int32)
         slots[genes] = np.arange(len(genes))
-        _kernels.counts.list_entries(
-            self._indptr, self._indices, self._data, cells, slots, stops, block.cells, block.counts
-        )
-
-    def n_stored(self, cells: Array, genes: Array) -> Array:
-        """Return how many non-zeros each of `genes` has stored in `cells`."""
-        sizes = np.zeros(len(genes), np.int64)
-        self._list(cells, genes, sizes, Block.empty(np.zeros(1, np.int64)))
-        return sizes
+        return Rows(self._indptr, self._indices, self._data, cells, slots)
 
     def block(self, cells: Array, genes: Array) -> Block:
-        """Return the given cells and genes, in the given orders."""
-        block = Block.empty(np.concatenate([[0], np.cumsum(self.n_stored(cells, genes))]))
-        self._list(cells, genes, block.starts[:-1].copy(), block)
-        _kernels.counts.merge_repeats(*block)
+        """Return the given cells and genes, in the given orders, gene by gene."""
+        # In parts, so that Ctrl-C is heard when these are all the cells.
+        parts = {run.start: self.rows(cells[run], genes) for run in self._spans(len(cells))}
+        sizes = np.zeros(self.n_genes, np.int64)
+        for rows in parts.values():
+            _kernels.counts.count_entries(*rows[:4], sizes)
+        block = Block.empty(np.concatenate([[0], np.cumsum(sizes[genes])]))
+        ends = block.starts[:-1].copy()
+        for first, rows in parts.items():
+            _kernels.counts.list_entries(*rows, first, ends, block.cells, block.counts)
         return block
+
+
+def add_up(parts: Iterator[tuple[Array, ...]]) -> tuple[Array, ...]:
+    """Add tuples of arrays, into the first."""
+    totals = next(parts)
+    for part in parts:
+        for total, values in zip(totals, part, strict=True):
+            total += values
+    return totals
 
 
 @dataclass(frozen=True)
@@ -110,6 +132,16 @@ class Sample:
         """Sort `cells` by `depth`, then by `tie_break`; both have one value a matrix row."""
         cells = cells[np.lexsort((tie_break[cells], depth[cells]))]
         return cls(matrix, cells, genes, depth[cells] / depth[cells].mean())
+
+    def scan(
+        self, function: Callable[[slice, Rows], Result], workers: Workers, label: str
+    ) -> Iterator[Result]:
+        """Yield what `function` makes of each run of cells."""
+        return workers.stream(
+            lambda run: function(run, self.matrix.rows(self.cells[run], self.genes)),
+            spans(len(self.cells), _CELLS_PER_BLOCK),
+            label,
+        )
 
     def blocks(
         self, workers: Workers, label: str, order: Array | None = None, overlap: int = 0

@@ -6,7 +6,7 @@ from scipy.special import ndtri
 from . import _kernels
 from ._bridge import curvature_factor, slope_factor, thresholds
 from ._bridge_inverse import BridgeSolver
-from ._counts import Block, Sample
+from ._counts import Block, Rows, Sample
 from ._kendall import TIE_TOLERANCE, variance_factor
 from ._kernels import COUNT_BINS, PANEL, WINDOW
 from ._network import Network, finish_network
@@ -21,9 +21,13 @@ PRIOR_SD = 0.5
 
 def _tally_counts(sample: Sample, workers: Workers) -> Array:
     """Return each gene's histogram of counts, as ``[gene, bin]``."""
-    tally = np.zeros((len(sample.genes), COUNT_BINS), np.int64)
-    for _, block in sample.blocks(workers, "ranking"):
-        _kernels.rank.tally_counts(block.starts, block.counts, tally)
+
+    def count(cells: slice, rows: Rows) -> Array:
+        tally = np.zeros((COUNT_BINS, len(sample.genes)), np.int32)
+        _kernels.rank.tally_counts(*rows, tally)
+        return tally
+
+    tally = np.ascontiguousarray(sum(sample.scan(count, workers, "ranking"), np.int64(0)).T)
     tally[:, 0] = len(sample.cells) - tally.sum(axis=1)
     return tally
 

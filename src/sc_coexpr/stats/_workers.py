@@ -1,11 +1,13 @@
 """A pool of threads that runs kernels on fixed pieces of work, with a progress bar."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from numbers import Integral
 from typing import Any, Self, TypeVar
+
+import numpy as np
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -36,7 +38,7 @@ class Workers:
     def __init__(self, n_jobs: int | None = None) -> None:
         if n_jobs is None or n_jobs == -1:
             n_jobs = _usable_cores()
-        if not isinstance(n_jobs, Integral) or n_jobs < 1:
+        if not isinstance(n_jobs, int | np.integer) or n_jobs < 1:
             raise ValueError(
                 f"n_jobs must be a positive integer, or None for all cores: {n_jobs!r}"
             )
@@ -58,25 +60,43 @@ class Workers:
         self, function: Callable[[Task], Result], tasks: Sequence[Task], label: str | None = None
     ) -> list[Result]:
         """Run `function` on every task. With a `label`, the bar follows the tasks."""
-        run = map if len(tasks) < 2 or self.n_jobs == 1 else self._pool.map
-        return list(self._track(run(function, tasks), len(tasks), label))
+        results: list[Any] = [None] * len(tasks)
+        waiting = deque(enumerate(tasks))
+
+        # Threads help themselves, the caller's included: a future for each task costs a tenth of
+        # the time in wake-ups.
+        def work(label: str | None) -> None:
+            try:
+                while True:
+                    try:
+                        index, task = waiting.popleft()
+                    except IndexError:
+                        return
+                    results[index] = function(task)
+                    self._show(label, len(tasks) - len(waiting), len(tasks))
+            finally:
+                waiting.clear()
+
+        helpers = [self._pool.submit(work, None) for _ in range(min(self.n_jobs, len(tasks)) - 1)]
+        work(label)
+        for helper in helpers:
+            helper.result()
+        return results
 
     def stream(
         self, function: Callable[[Task], Result], tasks: Sequence[Task], label: str
     ) -> Iterator[Result]:
         """Yield results in order, computing a few at a time so that few are in memory."""
         ahead = min(self.n_jobs, 8)
-        batches = (tasks[i : i + ahead] for i in range(0, len(tasks), ahead))
-        results = (result for batch in batches for result in self.map(function, batch))
-        return self._track(results, len(tasks), label)
+        for first in range(0, len(tasks), ahead):
+            batch = self.map(function, tasks[first : first + ahead])
+            for done, result in enumerate(batch, first + 1):
+                yield result
+                self._show(label, done, len(tasks))
 
-    def _track(self, results: Iterable[Result], total: int, label: str | None) -> Iterator[Result]:
-        for done, result in enumerate(results, 1):
-            yield result
-            if label and done < total and time.monotonic() - self._started > _SECONDS_BEFORE_BAR:
-                self._show(label, done, total)
-
-    def _show(self, label: str, done: int, total: int) -> None:
+    def _show(self, label: str | None, done: int, total: int) -> None:
+        if not label or done == total or time.monotonic() - self._started < _SECONDS_BEFORE_BAR:
+            return
         if self._bar is None or label != self._label:
             from tqdm import tqdm
 

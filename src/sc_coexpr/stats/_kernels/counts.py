@@ -13,6 +13,44 @@ def _column(indices: Array | None, entry: int, row_start: int) -> np.uint32:
     return np.uint32(indices[np.uint64(entry)])
 
 
+@helper
+def read_row(
+    indptr: Array,
+    indices: Array | None,
+    data: Array,
+    row: int,
+    slots: Array,
+    genes: Array,
+    counts: Array,
+) -> int:
+    """Copy a row's non-zeros to `genes` and `counts`, and return their number.
+
+    `slots` maps a column to its gene, or to -1 if it is not wanted. The outputs need one place more
+    than there are genes.
+    """
+    start, size = indptr[row], 0
+    for entry in range(start, indptr[row + 1]):
+        gene, value = slots[_column(indices, entry, start)], data[np.uint64(entry)]
+        genes[np.uint64(size)], counts[np.uint64(size)] = gene, value
+        size += (gene >= 0) & (value != 0)
+    return size
+
+
+@kernel
+def has_repeats(indptr: Array, indices: Array, n_columns: int) -> bool:
+    """Tell whether some row stores a column twice."""
+    last_row = np.full(n_columns, -1)
+    repeats = 0
+    for row in range(len(indptr) - 1):
+        start, stop, descents = indptr[row], indptr[row + 1], 0
+        for entry in range(start + 1, stop):
+            descents += indices[np.uint64(entry)] <= indices[np.uint64(entry - 1)]
+        for entry in range(start, stop if descents else start):
+            repeats += last_row[indices[entry]] == row
+            last_row[indices[entry]] = row
+    return repeats > 0
+
+
 @kernel
 def sum_rows(indptr: Array, data: Array, sums: Array) -> bool:
     """Write each row's sum; return whether every value is a finite whole number from 0 up."""
@@ -39,57 +77,32 @@ def sum_columns(
 
 
 @kernel
+def count_entries(
+    indptr: Array, indices: Array | None, data: Array, rows: Array, sizes: Array
+) -> None:
+    """Add each column's number of stored non-zeros in `rows` to `sizes`."""
+    for row in rows:
+        start = indptr[row]
+        for entry in range(start, indptr[row + 1]):
+            sizes[_column(indices, entry, start)] += data[np.uint64(entry)] != 0
+
+
+@kernel
 def list_entries(
     indptr: Array,
     indices: Array | None,
     data: Array,
     rows: Array,
     slots: Array,
-    stops: Array,
+    first_cell: int,
+    ends: Array,
     cells: Array,
     values: Array,
 ) -> None:
-    """Append the non-zeros of `rows` to their genes' lists, which end at `stops`.
-
-    `slots` maps a column to its gene, or to -1. With empty `cells`, only `stops` advances: that
-    measures the lists.
-    """
-    wanted = np.empty(len(slots) + 1, np.int64)
+    """Append the non-zeros of `rows` to their genes' lists, which so far reach to `ends`."""
+    genes, counts = np.empty(len(ends) + 1, np.uint32), np.empty(len(ends) + 1, np.float32)
     for i in range(len(rows)):
-        start, stop = indptr[rows[i]], indptr[rows[i] + 1]
-        # A row is longer than `wanted` only if it stores a column twice.
-        for first in range(start, stop, len(slots)):
-            n_wanted = 0
-            for entry in range(first, min(first + len(slots), stop)):
-                wanted[np.uint64(n_wanted)] = entry
-                n_wanted += (slots[_column(indices, entry, start)] >= 0) & (
-                    data[np.uint64(entry)] != 0
-                )
-            for k in range(n_wanted):
-                gene = np.uint32(slots[_column(indices, wanted[k], start)])
-                end = np.uint64(stops[gene])
-                stops[gene] += 1
-                if len(cells):
-                    cells[end] = i
-                    values[end] = data[np.uint64(wanted[k])]
-
-
-@kernel
-def merge_repeats(starts: Array, cells: Array, values: Array) -> None:
-    """Add up a gene's entries for one cell, as SciPy reads them, and close the gaps."""
-    end = start = 0
-    for gene in range(len(starts) - 1):
-        stop = starts[gene + 1]
-        repeats = 0
-        for entry in range(start + 1, stop):
-            repeats += cells[np.uint64(entry)] == cells[np.uint64(entry - 1)]
-        if repeats == 0 and end == start:
-            end = stop
-        else:
-            for entry in range(start, stop):
-                if end > starts[gene] and cells[end - 1] == cells[entry]:
-                    values[end - 1] += values[entry]
-                else:
-                    cells[end], values[end] = cells[entry], values[entry]
-                    end += 1
-        starts[gene + 1], start = end, stop
+        for t in range(read_row(indptr, indices, data, rows[i], slots, genes, counts)):
+            end = np.uint64(ends[genes[t]])
+            cells[end], values[end] = first_cell + i, counts[t]
+            ends[genes[t]] += 1

@@ -4,6 +4,7 @@ import numpy as np
 
 from .._types import Array
 from . import NODES, PANEL
+from .counts import read_row
 from .jit import helper, kernel
 from .scores import cube_root_ratio
 from .vector import add_scaled, load, store
@@ -11,32 +12,35 @@ from .vector import add_scaled, load, store
 
 @kernel
 def add_node_moments(
-    starts: Array,
-    cells: Array,
-    counts: Array,
+    indptr: Array,
+    indices: Array | None,
+    data: Array,
+    rows: Array,
+    slots: Array,
     depth: Array,
     first_node: Array,
     basis: Array,
     moments: Array,
+    n_detected: Array,
 ) -> None:
-    """Share each count / depth and its square among its cell's nodes in ``moments[gene]``."""
-    n_nodes = moments.shape[2]
-    inverse_depth = 1 / depth
-    for gene in range(len(moments)):
-        t, stop = starts[gene], starts[gene + 1]
-        while t < stop:
-            node = first_node[cells[t]]
-            at = 2 * gene * n_nodes + node
-            linear, square = load(moments, at, NODES), load(moments, at + n_nodes, NODES)
-            while t < stop and first_node[cells[np.uint64(t)]] == node:
-                cell = cells[np.uint64(t)]
-                share = counts[np.uint64(t)] * inverse_depth[cell]
-                weights = load(basis, cell * NODES, NODES)
-                linear = add_scaled(linear, share, weights)
-                square = add_scaled(square, share * share, weights)
-                t += 1
-            store(moments, at, linear)
-            store(moments, at + n_nodes, square)
+    """Share each count / depth, and its square, among its cell's nodes.
+
+    `moments` is ``[band, gene, power, node]``.
+    """
+    genes, counts = np.empty(len(slots) + 1, np.uint32), np.empty(len(slots) + 1)
+    for i in range(len(rows)):
+        band, weights, scale = (
+            moments[first_node[i] // NODES],
+            load(basis, i * NODES, NODES),
+            1 / depth[i],
+        )
+        for t in range(read_row(indptr, indices, data, rows[i], slots, genes, counts)):
+            at, share = genes[t] * (2 * NODES), counts[t] * scale
+            store(band, at, add_scaled(load(band, at, NODES), share, weights))
+            store(
+                band, at + NODES, add_scaled(load(band, at + NODES, NODES), share * share, weights)
+            )
+            n_detected[genes[t]] += 1
 
 
 @helper

@@ -7,8 +7,7 @@ from . import PANEL
 from .jit import helper, kernel
 from .vector import add, add_scaled, load, store, zeros
 
-_HALF = PANEL // 2
-_CELLS_IN_CACHE = 96
+_CELLS_IN_CACHE = 128
 
 
 @helper
@@ -26,23 +25,24 @@ def add_square(out: Array, rows: Array, column: int, square: Array) -> None:
 
 @helper
 def _multiply(left: Array, right: Array, square: Array) -> None:
-    """Set `square` to ``left.T @ right``, with 4 x 32 sums in registers at a time."""
+    """Set `square` to ``left.T @ right``, with four of its rows in registers at a time."""
     for j in range(PANEL):
         store(square, j * PANEL, zeros(np.float32, PANEL))
     for first in range(0, len(left), _CELLS_IN_CACHE):
-        for k in range(0, PANEL, _HALF):
-            for j in range(0, PANEL, 4):
-                a = b = c = d = zeros(np.float32, _HALF)
-                for i in range(first, min(first + _CELLS_IN_CACHE, len(left))):
-                    values = load(right, i * PANEL + k, _HALF)
-                    cell = np.uint64(i)
-                    a = add_scaled(a, left[cell, np.uint64(j)], values)
-                    b = add_scaled(b, left[cell, np.uint64(j + 1)], values)
-                    c = add_scaled(c, left[cell, np.uint64(j + 2)], values)
-                    d = add_scaled(d, left[cell, np.uint64(j + 3)], values)
-                for row, total in enumerate((a, b, c, d)):
-                    at = (j + row) * PANEL + k
-                    store(square, at, add(load(square, at, _HALF), total))
+        for j in range(0, PANEL, 4):
+            at = j * PANEL
+            a, b = load(square, at, PANEL), load(square, at + PANEL, PANEL)
+            c, d = load(square, at + 2 * PANEL, PANEL), load(square, at + 3 * PANEL, PANEL)
+            for i in range(first, min(first + _CELLS_IN_CACHE, len(left))):
+                values, cell = load(right, i * PANEL, PANEL), np.uint64(i)
+                a = add_scaled(a, left[cell, np.uint64(j)], values)
+                b = add_scaled(b, left[cell, np.uint64(j + 1)], values)
+                c = add_scaled(c, left[cell, np.uint64(j + 2)], values)
+                d = add_scaled(d, left[cell, np.uint64(j + 3)], values)
+            store(square, at, a)
+            store(square, at + PANEL, b)
+            store(square, at + 2 * PANEL, c)
+            store(square, at + 3 * PANEL, d)
 
 
 @kernel

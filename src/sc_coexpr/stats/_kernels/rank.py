@@ -4,6 +4,7 @@ import numpy as np
 
 from .._types import Array
 from . import COUNT_BINS, PANEL, WINDOW
+from .counts import read_row
 from .jit import helper, kernel
 from .products import add_square
 from .vector import add, count_shared_bits, load, store, zeros
@@ -19,11 +20,14 @@ def _bin(count: np.float32) -> np.uint64:
 
 
 @kernel
-def tally_counts(starts: Array, counts: Array, tally: Array) -> None:
-    """Count each gene's non-zeros into ``tally[gene, bin]``."""
-    for gene in range(len(tally)):
-        for t in range(starts[gene], starts[gene + 1]):
-            tally[gene, _bin(counts[np.uint64(t)])] += 1
+def tally_counts(
+    indptr: Array, indices: Array | None, data: Array, rows: Array, slots: Array, tally: Array
+) -> None:
+    """Count each gene's non-zeros into ``tally[bin, gene]``."""
+    genes, counts = np.empty(len(slots) + 1, np.uint32), np.empty(len(slots) + 1, np.float32)
+    for row in rows:
+        for t in range(read_row(indptr, indices, data, row, slots, genes, counts)):
+            tally[_bin(counts[t]), genes[t]] += 1
 
 
 @kernel
