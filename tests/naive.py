@@ -134,3 +134,32 @@ def _with_diagonal(estimate, z):
     np.fill_diagonal(estimate, 1)
     np.fill_diagonal(z, 0)
     return np.stack([estimate, z])
+
+
+def nearest_correlation(matrix):
+    """Higham's alternating projections, with Dykstra's correction."""
+    result, correction = matrix.copy(), 0
+    for _ in range(3000):
+        shifted = result - correction
+        values, vectors = np.linalg.eigh(shifted)
+        result = vectors * np.maximum(values, 0) @ vectors.T
+        correction = result - shifted
+        if np.abs(np.diag(result) - 1).max() < 1e-9:
+            break
+        np.fill_diagonal(result, 1)
+    return result
+
+
+def negative_binomial_loss(x, s, mean, shape):
+    return -stats.nbinom.logpmf(x, shape, shape / (shape + s * mean)).sum()
+
+
+def fit_negative_binomial(x, s):
+    fit = optimize.minimize(
+        lambda logs: negative_binomial_loss(x, s, *np.exp(logs)),
+        [np.log(x.sum() / s.sum()), 1],
+        method="Nelder-Mead",
+        bounds=[(None, None), (-13, 13)],
+        options={"xatol": 1e-7, "fatol": 1e-10},
+    )
+    return np.exp(fit.x)

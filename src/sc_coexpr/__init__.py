@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from . import datasets, get, pl, stats, tl
+from . import datasets, get, pl, pp, stats, tl
 
-__all__ = ["datasets", "get", "pl", "stats", "tl"]
+__all__ = ["datasets", "get", "pl", "pp", "stats", "tl"]
 __version__ = version("sc-coexpr")

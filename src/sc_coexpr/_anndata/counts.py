@@ -17,6 +17,7 @@ class Counts(NamedTuple):
 
     matrix: CountMatrix
     row_sums: Array
+    layer: str | None = None
 
 
 def _in_memory(matrix: Matrix) -> bool:
@@ -49,7 +50,7 @@ def read_counts(adata: AnnData, layer: str | None, workers: Workers) -> Counts:
         raise ValueError(
             f"{name} must hold raw counts, but {_fault(matrix)}. {_alternatives(adata, workers)}"
         )
-    return counts
+    return counts._replace(layer=layer)
 
 
 def _fault(matrix: Matrix) -> str:

@@ -15,8 +15,9 @@ from ..stats._workers import Workers
 from . import logger
 from .counts import Counts, as_counts
 from .names import along, require
+from .recorded import matching_columns, recorded_columns
 
-_STORED_TOTALS = ("total_counts", "n_counts", "nCount_RNA")
+_STORED_TOTALS = ("total_counts", "n_counts", "nCount_RNA", "seq_depth")
 _FEW_GENES = 5000
 _WELL_ABOVE = 1.1
 _DEEPEST_DROPPED = 6
@@ -62,6 +63,10 @@ def _given(column: pd.Series, source: str) -> Depth:
 
 
 def _infer(adata: AnnData, counts: Counts, workers: Workers) -> Depth:
+    for column, certain in matching_columns(adata, counts, workers):
+        recorded = _given(adata.obs[column], f"obs[{column!r}]")
+        if certain or not _outdated(adata, recorded.values, counts.row_sums):
+            return recorded
     totals = {name: _numbers(adata.obs[name]) for name in _STORED_TOTALS if name in adata.obs}
     evidence = _evidence_of_cut(adata, counts.row_sums, totals)
     if evidence is None:
@@ -73,7 +78,7 @@ def _infer(adata: AnnData, counts: Counts, workers: Workers) -> Depth:
         totals = {name: total for name, total in totals.items() if not _well_above(total, raw_sums)}
     reasons = []
     for name, total in totals.items():
-        if (fault := _fault(adata, total, counts.row_sums)) is None:
+        if (fault := _fault(adata, name, total, counts.row_sums)) is None:
             return Depth(total, f"obs[{name!r}]")
         reasons.append(f" obs[{name!r}] {fault}.")
     if raw_sums is not None:
@@ -109,7 +114,7 @@ def _capped(total: Array, row_sums: Array) -> bool:
     return bool(at_top.sum() >= 3 and np.all(total[~at_top] <= _WELL_ABOVE * row_sums.max()))
 
 
-def _fault(adata: AnnData, total: Array, row_sums: Array) -> str | None:
+def _fault(adata: AnnData, name: str, total: Array, row_sums: Array) -> str | None:
     """Say why a stored total cannot be the depth of these counts."""
     if not np.isfinite(total).all():
         return "has missing values"
@@ -120,7 +125,7 @@ def _fault(adata: AnnData, total: Array, row_sums: Array) -> str | None:
     # A total that was saved in float32 can be a little under the true sum.
     if np.any(total < row_sums * (1 - 1e-6)) or not np.any(total > row_sums):
         return "is not above the row sums"
-    if _outdated(adata, total, row_sums):
+    if name in recorded_columns(adata) or _outdated(adata, total, row_sums):
         return "does not follow these counts, as if they were downsampled since"
     return None
 

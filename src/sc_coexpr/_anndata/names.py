@@ -1,6 +1,6 @@
 """Looking up what users name, with errors that say what they could have meant."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
@@ -43,6 +43,32 @@ def require(kind: str, name: Any, known: Collection[Any]) -> None:
     """Raise unless `name` is among `known`."""
     if not isinstance(name, str) or name not in known:
         raise unknown(kind, name, known)
+
+
+def require_integer(name: str, value: Any, least: int) -> None:
+    """Raise unless `value` is an integer of at least `least`."""
+    if not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be an integer from {least} up, not {value!r}.")
+
+
+def require_columns(table: Any, columns: Collection[str], source: str) -> None:
+    """Raise unless `table` is a DataFrame with rows and these columns."""
+    if not isinstance(table, pd.DataFrame) or table.empty or not set(columns) <= set(table.columns):
+        raise ValueError(f"Expected {source}, with rows and the columns {listing(columns)}.")
+
+
+def named_methods(methods: Any) -> dict[str, Any]:
+    """Label one or several methods, each a name or a function. A mapping brings its own labels."""
+    if isinstance(methods, Mapping):
+        named = dict(methods)
+    else:
+        listed = [methods] if isinstance(methods, str) or callable(methods) else list(methods)
+        named = {m if isinstance(m, str) else getattr(m, "__name__", "custom"): m for m in listed}
+        if len(named) < len(listed):
+            raise ValueError("Two methods have one name. Pass a dict from labels to methods.")
+    if not named or not all(isinstance(m, str) or callable(m) for m in named.values()):
+        raise ValueError(f"Expected at least one method, each a name or a function: {methods!r}")
+    return named
 
 
 def require_unique(names: pd.Index) -> None:

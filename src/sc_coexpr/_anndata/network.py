@@ -38,14 +38,15 @@ def check_size(n_genes: int, n_vars: int) -> None:
     )
 
 
-def _embed(values: Array, genes: Array, n_vars: int, workers: Workers) -> Matrix:
+def embed(values: Array, genes: Array, n_vars: int, workers: Workers) -> Matrix:
     """Place a matrix over `genes` in one over all genes, without copying its values."""
     if len(genes) == n_vars:
         return values
     indices: Array = np.empty(values.shape, _index_type(len(genes)))
     columns = genes.astype(indices.dtype)
     workers.map(
-        lambda rows: np.copyto(indices[rows], columns), spans(len(genes), (1 << 22) // len(genes))
+        lambda rows: np.copyto(indices[rows], columns),
+        spans(len(genes), (1 << 22) // max(len(genes), 1)),
     )
     indptr = (np.searchsorted(genes, np.arange(n_vars + 1)) * len(genes)).astype(indices.dtype)
     return sparse.csr_matrix((values.ravel(), indices.ravel(), indptr), shape=(n_vars, n_vars))
@@ -60,7 +61,7 @@ def write_network(
     workers: Workers,
 ) -> None:
     """Store a network. Everything is built first, so a failure leaves `adata` as it was."""
-    estimate, z = (_embed(m, genes, adata.n_vars, workers) for m in (network.estimate, network.z))
+    estimate, z = (embed(m, genes, adata.n_vars, workers) for m in (network.estimate, network.z))
     tested, undefined = np.zeros((2, adata.n_vars), bool)
     tested[genes], undefined[genes] = True, network.undefined
     entry = {

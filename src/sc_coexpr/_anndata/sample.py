@@ -11,15 +11,26 @@ from ..stats._counts import CountMatrix, Sample
 from ..stats._types import Array
 from ..stats._workers import Workers
 from . import logger
-from .names import along, gene_mask, require_unique, unknown
+from .names import along, gene_mask, require_integer, unknown
 
 MaskVar: TypeAlias = str | Iterable[str] | Iterable[bool] | None
 
 MIN_CELLS = 10
 
 
+def recorded_mask(mask_var: MaskVar) -> str | None:
+    """Return `mask_var` in a form that can be saved among a result's parameters."""
+    return mask_var if isinstance(mask_var, str | None) else "array"
+
+
 def allowed_genes(adata: AnnData, mask_var: MaskVar) -> Array:
     """Resolve `mask_var`: a column of `var`, one flag a gene, or gene names."""
+    if not (allowed := _mask(adata, mask_var)).any():
+        raise ValueError("Too few genes: " + ("mask_var allows none." if len(allowed) else "none."))
+    return allowed
+
+
+def _mask(adata: AnnData, mask_var: MaskVar) -> Array:
     if mask_var is None:
         return np.ones(adata.n_vars, bool)
     if isinstance(mask_var, str):
@@ -56,10 +67,8 @@ def top_genes(
     matrix: CountMatrix, depth: Array, allowed: Array, n_top_genes: int | None, workers: Workers
 ) -> Array:
     """Return the allowed, detected genes with the highest mean count / depth, in `var` order."""
-    if n_top_genes is not None and (
-        not isinstance(n_top_genes, int | np.integer) or n_top_genes < 2
-    ):
-        raise ValueError(f"n_top_genes must be an integer from 2 up, or None: {n_top_genes!r}")
+    if n_top_genes is not None:
+        require_integer("n_top_genes", n_top_genes, 2)
     cells = np.flatnonzero(depth > 0)
     # float32 keeps rounding from deciding between genes that are tied.
     level = matrix.column_sums(cells, depth.max() / depth[cells], workers).astype(np.float32)
@@ -81,6 +90,5 @@ def make_sample(
     adata: AnnData, matrix: CountMatrix, cells: Array, genes: Array, depth: Array
 ) -> Sample:
     """Sort the cells by depth. A hash of the names breaks ties: files come sorted by cluster."""
-    require_unique(adata.var_names[genes])
     hashes = pd.util.hash_array(adata.obs_names.to_numpy(object), categorize=False)
     return Sample.by_depth(matrix, cells, genes, depth, hashes)

@@ -8,6 +8,7 @@ from anndata import AnnData
 
 from .._anndata.network import StoredNetwork
 from ..stats._types import Array
+from ._figure import panels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -57,7 +58,7 @@ def heatmap(
     >>> scx.pl.heatmap(adata, n_genes=40, show=False).get_title()
     '40 of 765 tested genes'
     """
-    from matplotlib import pyplot as plt
+    from matplotlib import colormaps
 
     network = StoredNetwork(adata, key)
     rows = _strongest(network, n_genes) if genes is None else network.locate(genes)
@@ -68,20 +69,15 @@ def heatmap(
     values, undefined = estimate[np.ix_(rows, rows)], network.undefined[rows]
     values[undefined] = values[:, undefined] = np.nan
 
-    if show is None:
-        show = ax is None and plt.get_backend().lower() not in ("agg", "pdf", "ps", "svg")
-    if ax is None:
-        side = np.clip(2.5 + 0.1 * len(rows), 4.5, 9)
-        _, ax = plt.subplots(figsize=(side + 0.8, side), layout="constrained")
-    colours = plt.get_cmap("RdBu_r").with_extremes(bad="0.8")
-    image = ax.imshow(values, cmap=colours, vmin=-1, vmax=1, interpolation_stage="data")
-    bar = ax.figure.colorbar(image, ax=ax, shrink=0.5, ticks=[-1, -0.5, 0, 0.5, 1])
-    bar.set_label(_METHOD_NAMES[network.method])
-    ax.set_title(f"{len(rows):,} of {len(network.names):,} tested genes")
-    ax.grid(visible=False)
-    _name_genes(ax, network.names[rows].tolist())
-    if show:
-        plt.show()
+    side = float(np.clip(2.5 + 0.1 * len(rows), 4.5, 9))
+    with panels(ax, show, size=(side + 0.8, side)) as (ax,):
+        colours = colormaps["RdBu_r"].with_extremes(bad="0.8")
+        image = ax.imshow(values, cmap=colours, vmin=-1, vmax=1, interpolation_stage="data")
+        bar = ax.figure.colorbar(image, ax=ax, shrink=0.5, ticks=[-1, -0.5, 0, 0.5, 1])
+        bar.set_label(_METHOD_NAMES[network.method])
+        ax.set_title(f"{len(rows):,} of {len(network.names):,} tested genes")
+        ax.grid(visible=False)
+        _name_genes(ax, network.names[rows].tolist())
     return ax
 
 

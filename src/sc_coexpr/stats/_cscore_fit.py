@@ -4,11 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import _kernels
-from ._counts import Rows, Sample, add_up
-from ._depth_nodes import DepthNodes
-from ._kernels import NODES
-from ._pairs import aligned
+from ._counts import Sample
+from ._depth_nodes import DepthNodes, node_moments
 from ._types import Array
 from ._workers import Workers
 
@@ -36,24 +33,6 @@ def weight(depth: Array, damping: Array) -> Array:
     return depth[:, None] / (1 + damping * depth[:, None])
 
 
-def _node_moments(
-    sample: Sample, nodes: DepthNodes, workers: Workers
-) -> tuple[Array, Array, Array]:
-    """Return Σ y and Σ y², as ``[node, gene]``, and each gene's number of non-zeros."""
-    n_genes = len(sample.genes)
-
-    def add(cells: slice, rows: Rows) -> tuple[Array, Array]:
-        moments = aligned((len(nodes.depth) // NODES, n_genes, 2, NODES), np.float64)
-        moments[:], n_detected = 0, np.zeros(n_genes, np.int64)
-        per_cell = sample.depth[cells], nodes.first_node[cells], nodes.basis[cells]
-        _kernels.cscore.add_node_moments(*rows, *per_cell, moments, n_detected)
-        return moments, n_detected
-
-    moments, n_detected = add_up(sample.scan(add, workers, "fitting genes"))
-    linear, square = moments.transpose(2, 0, 3, 1).reshape(2, -1, n_genes)
-    return linear, square, n_detected
-
-
 def fit_genes(sample: Sample, nodes: DepthNodes, workers: Workers) -> GeneFit:
     """Fit by iteratively reweighted least squares, in one pass over the counts.
 
@@ -61,7 +40,7 @@ def fit_genes(sample: Sample, nodes: DepthNodes, workers: Workers) -> GeneFit:
     μ = Σ g y / Σ g and σ² = Σ g² ((y − μ)² − μ / s) / Σ g². They start from g = s².
     Since g is smooth in s, the sums of 1, 1 / s, y and y² at each node are all that they need.
     """
-    linear, square, n_detected = _node_moments(sample, nodes, workers)
+    linear, square, n_detected = node_moments(sample, nodes, workers)
     size = nodes.total(np.ones_like(sample.depth))[:, None]
     noise = nodes.total(1 / sample.depth)[:, None]
 

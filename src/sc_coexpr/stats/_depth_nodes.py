@@ -2,12 +2,15 @@
 
 import numpy as np
 
-from ._counts import Block
+from . import _kernels
+from ._counts import Block, Rows, Sample, add_up
 from ._kernels import NODES
+from ._pairs import aligned
 from ._types import Array
+from ._workers import Workers
 
-_CHEBYSHEV = np.cos(np.pi * (np.arange(NODES)[::-1] + 0.5) / NODES)
-_TO_LAGRANGE = np.linalg.inv(np.polynomial.chebyshev.chebvander(_CHEBYSHEV, NODES - 1))
+CHEBYSHEV = np.cos(np.pi * (np.arange(NODES)[::-1] + 0.5) / NODES)
+_TO_LAGRANGE = np.linalg.inv(np.polynomial.chebyshev.chebvander(CHEBYSHEV, NODES - 1))
 
 
 class DepthNodes:
@@ -23,7 +26,7 @@ class DepthNodes:
         n_bands = int(np.ceil(extent))
         position *= n_bands / extent
         band = np.minimum(position.astype(np.intp), n_bands - 1)
-        at_nodes = np.arange(n_bands)[:, None] + (_CHEBYSHEV + 1) / 2
+        at_nodes = np.arange(n_bands)[:, None] + (CHEBYSHEV + 1) / 2
         self.depth = depth.min() * np.exp(at_nodes.ravel() * extent / n_bands)
         self.first_node = band * NODES
         chebyshev = np.polynomial.chebyshev.chebvander(2 * (position - band) - 1, NODES - 1)
@@ -44,3 +47,19 @@ class DepthNodes:
         starts = np.searchsorted(nodes[order], np.arange(len(self.depth) + 1))
         weights = self.basis[cells].ravel()[order].astype(np.float32)
         return Block(starts, (order // NODES).astype(np.uint32), weights)
+
+
+def node_moments(sample: Sample, nodes: DepthNodes, workers: Workers) -> tuple[Array, Array, Array]:
+    """Return Σ y and Σ y² for y = count / depth, as ``[node, gene]``, and the non-zeros by gene."""
+    n_genes = len(sample.genes)
+
+    def add(cells: slice, rows: Rows) -> tuple[Array, Array]:
+        moments = aligned((len(nodes.depth) // NODES, n_genes, 2, NODES), np.float64)
+        moments[:], n_detected = 0, np.zeros(n_genes, np.int64)
+        per_cell = sample.depth[cells], nodes.first_node[cells], nodes.basis[cells]
+        _kernels.cscore.add_node_moments(*rows, *per_cell, moments, n_detected)
+        return moments, n_detected
+
+    moments, n_detected = add_up(sample.scan(add, workers, "fitting genes"))
+    linear, square = moments.transpose(2, 0, 3, 1).reshape(2, -1, n_genes)
+    return linear, square, n_detected

@@ -40,9 +40,10 @@ def padded(values: Array) -> Array:
     return result
 
 
-def _as_panels(values: Array) -> Array:
+def as_panels(values: Array) -> Array:
+    """Lay out ``[row, gene]`` as float32 ``[panel, row, gene]``."""
     panels = aligned((n_panels(values.shape[1]), len(values), PANEL), np.float32)
-    panels[:] = padded(values).reshape(len(values), -1, PANEL).swapaxes(0, 1)
+    panels[:] = padded(values).reshape(len(values), len(panels), PANEL).swapaxes(0, 1)
     return panels
 
 
@@ -84,7 +85,7 @@ class LowRank:
     """The matrix ``left.T @ right`` of two factors ``[rank, gene]``, made a tile at a time."""
 
     def __init__(self, left: Array, right: Array) -> None:
-        self._left, self._right = _as_panels(left), _as_panels(right)
+        self._left, self._right = as_panels(left), as_panels(right)
 
     def add_to(self, out: Array, tile: Tile) -> Array:
         """Add one tile to `out`, and return it."""

@@ -73,7 +73,7 @@ class Workers:
                     except IndexError:
                         return
                     results[index] = function(task)
-                    self._show(label, len(tasks) - len(waiting), len(tasks))
+                    self.show(label, len(tasks) - len(waiting), len(tasks))
             finally:
                 waiting.clear()
 
@@ -92,9 +92,14 @@ class Workers:
             batch = self.map(function, tasks[first : first + ahead])
             for done, result in enumerate(batch, first + 1):
                 yield result
-                self._show(label, done, len(tasks))
+                self.show(label, done, len(tasks))
 
-    def _show(self, label: str | None, done: int, total: int) -> None:
+    def wait_for(self, function: Callable[[], Result]) -> Result:
+        """Run one long library call on another thread, so that this one hears Ctrl-C."""
+        return self._pool.submit(function).result()
+
+    def show(self, label: str | None, done: int, total: int) -> None:
+        """Move the bar, which appears once the call has run for a while."""
         if not label or done == total or time.monotonic() - self._started < _SECONDS_BEFORE_BAR:
             return
         if self._bar is None or label != self._label:
@@ -105,4 +110,5 @@ class Workers:
             # No monitor thread: it would outlive the call.
             bar = type("Bar", (tqdm,), {"monitor_interval": 0})
             self._bar, self._label = bar(desc=label, total=total, initial=done, leave=False), label
+        self._bar.total = total
         self._bar.update(done - self._bar.n)

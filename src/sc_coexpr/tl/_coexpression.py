@@ -8,9 +8,16 @@ from numpy.typing import ArrayLike
 
 from .._anndata.counts import read_counts
 from .._anndata.depth import read_depth
-from .._anndata.names import require
+from .._anndata.names import require, require_unique
 from .._anndata.network import check_key, check_size, write_network
-from .._anndata.sample import MaskVar, allowed_genes, cells_with_depth, make_sample, top_genes
+from .._anndata.sample import (
+    MaskVar,
+    allowed_genes,
+    cells_with_depth,
+    make_sample,
+    recorded_mask,
+    top_genes,
+)
 from ..stats._cscore import cscore
 from ..stats._cscore_fit import MAX_PASSES
 from ..stats._rank import rank
@@ -99,6 +106,7 @@ def coexpression(
         depths, depth_source = read_depth(adata, depth, counts, workers)
         cells = cells_with_depth(depths, keep_empty=(method, flavor) == ("rank", "original"))
         genes = top_genes(counts.matrix, depths, allowed, n_top_genes, workers)
+        require_unique(adata.var_names[genes])
         check_size(len(genes), adata.n_vars)
         sample = make_sample(adata, counts.matrix, cells, genes, depths)
         network = ESTIMATORS[method](sample, flavor, workers)
@@ -112,7 +120,7 @@ def coexpression(
             "method": method,
             "flavor": flavor,
             "layer": layer,
-            "mask_var": mask_var if mask_var is None or isinstance(mask_var, str) else "array",
+            "mask_var": recorded_mask(mask_var),
             "n_top_genes": n_top_genes,
             "depth": depth_source,
         }

@@ -5,9 +5,20 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from . import bridge, counts, cscore, kendall, pairs, products, rank, scores
+    from . import bridge, copula, counts, cscore, gamma, kendall, pairs, products, rank, scores
 
-__all__ = ["bridge", "counts", "cscore", "kendall", "pairs", "products", "rank", "scores"]
+__all__ = [
+    "bridge",
+    "copula",
+    "counts",
+    "cscore",
+    "gamma",
+    "kendall",
+    "pairs",
+    "products",
+    "rank",
+    "scores",
+]
 
 PANEL = 64
 """Genes side by side in a panel: an array ``[cell, gene]`` whose rows are whole SIMD vectors."""
@@ -26,6 +37,12 @@ RADIX = 16
 
 CURVE = 64
 """Correlations at which one bridge curve is tabulated."""
+
+SMALL_COUNT = 32
+"""Counts below this are tallied one by one for the Gamma fit; larger ones are interpolated."""
+
+V_LIMIT, V_STEP = 7.0, 1 / 16
+"""The range and step of the normal deviates at which a gene's Gamma quantile is tabulated."""
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -24,7 +24,7 @@ def add_square(out: Array, rows: Array, column: int, square: Array) -> None:
 
 
 @helper
-def _multiply(left: Array, right: Array, square: Array) -> None:
+def multiply(left: Array, right: Array, square: Array) -> None:
     """Set `square` to ``left.T @ right``, with four of its rows in registers at a time."""
     for j in range(PANEL):
         store(square, j * PANEL, zeros(np.float32, PANEL))
@@ -51,7 +51,7 @@ def add_dense(out: Array, rows: Array, column: int, left: Array, right: Array) -
     square = np.empty((PANEL, PANEL), np.float32)
     for j in range(len(left)):
         for k in range(len(right)):
-            _multiply(left[j], right[k], square)
+            multiply(left[j], right[k], square)
             add_square(out, rows[j * PANEL :], column + k * PANEL, square)
 
 

@@ -38,6 +38,8 @@ def _pointer(context: Any, builder: Any, array_type: Any, args: Any, vector: Vec
 
 
 def _broadcast(context: Any, builder: Any, value: Any, value_type: Any, vector: Vector) -> Any:
+    if value_type == vector:
+        return value
     value = context.cast(builder, value, value_type, vector.dtype)
     empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
     first = builder.insert_element(empty, value, ir.IntType(32)(0))
@@ -95,7 +97,7 @@ def add(_: Any, left: Any, right: Any) -> Any:
 
 @intrinsic
 def add_scaled(_: Any, total: Any, factor: Any, vector: Any) -> Any:
-    """Return ``total + factor * vector``, for floats."""
+    """Return ``total + factor * vector``, for floats; `factor` is a number or a vector."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         factors = _broadcast(context, builder, args[1], factor, vector)

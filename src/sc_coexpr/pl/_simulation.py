@@ -1,0 +1,181 @@
+"""Plots of simulated cells and of estimators' results on them."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from .._anndata.counts import read_counts
+from .._anndata.depth import read_depth
+from .._anndata.names import require_columns, require_unique
+from .._anndata.sample import MaskVar, allowed_genes
+from ..get import matrix
+from ..stats._types import Array
+from ..stats._workers import Workers
+from ..tl import coexpression
+from ._figure import diagonal, dots, panels, plain_log_ticks
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_DOTS = 100_000
+
+
+def estimate_vs_truth(
+    pairs: pd.DataFrame, *, ax: "Sequence[Axes] | None" = None, show: bool | None = None
+) -> "list[Axes]":
+    """Draw each method's estimates against the truth, a panel for each method.
+
+    Parameters
+    ----------
+    pairs
+        The second table from :func:`sc_coexpr.tl.compare_estimators` with ``return_pairs=True``.
+    ax, show
+        As in :func:`sc_coexpr.pl.heatmap`, with one Axes for each method.
+
+    Returns
+    -------
+    The Axes.
+
+    Examples
+    --------
+    >>> import sc_coexpr as scx
+    >>> adata = scx.datasets.pbmc()
+    >>> scx.tl.coexpression(adata, n_top_genes=30)
+    >>> scx.pp.fit_gamma_params(adata)
+    >>> _, pairs = scx.tl.compare_estimators(adata, n_replicates=1, return_pairs=True)
+    >>> len(scx.pl.estimate_vs_truth(pairs, show=False))
+    6
+    """
+    source = "the second table from compare_estimators(..., return_pairs=True)"
+    require_columns(pairs, ("method", "truth", "true_value", "estimate"), source)
+    methods = pairs.groupby("method", sort=False, observed=True)
+    low = min(pairs["true_value"].min(), pairs["estimate"].min())
+    with panels(ax, show, len(methods), columns=3) as axes:
+        for panel, (name, rows) in zip(axes, methods, strict=True):
+            truth = rows["truth"].iloc[0]
+            rows = rows[rows["truth"] == truth]
+            error = (rows["estimate"] - rows["true_value"]).abs().mean()
+            shown = rows.sample(min(len(rows), _MOST_DOTS), random_state=0)
+            dots(panel, shown["true_value"], shown["estimate"])
+            diagonal(panel, low, max(1, rows["estimate"].max()))
+            panel.set(xlabel=truth, ylabel="Estimate")
+            panel.set_title(f"{name}: MAE {error:.3f}", parse_math=False)
+    return axes
+
+
+def _cells(
+    adata: AnnData, genes: pd.Index, layer: str | None, depth: str | ArrayLike | None
+) -> AnnData:
+    """Return the counts of `genes` in the cells that have a depth."""
+    with Workers() as workers:
+        depths = read_depth(adata, depth, read_counts(adata, layer, workers), workers).values
+    counts = sparse.csr_array(adata.X if layer is None else adata.layers[layer], dtype=np.float64)
+    counts = counts[depths > 0][:, adata.var_names.get_indexer_for(genes)]
+    cells = AnnData(counts, var=pd.DataFrame(index=genes))
+    cells.obs["depth"] = depths[depths > 0]
+    return cells
+
+
+def _moments(cells: AnnData) -> tuple[Array, Array, Array]:
+    mean = cells.X.mean(axis=0)
+    return mean, cells.X.power(2).mean(axis=0) - mean**2, 1 - (cells.X > 0).mean(axis=0)
+
+
+def real_vs_simulated(
+    real: AnnData,
+    simulated: AnnData,
+    *,
+    layer: str | None = None,
+    mask_var: MaskVar = None,
+    depth: str | ArrayLike | None = None,
+    n_top_genes: int = 100,
+    ax: "Sequence[Axes] | None" = None,
+    show: bool | None = None,
+) -> "list[Axes]":
+    """Compare simulated cells with real ones: variance by mean, zeros, totals and correlations.
+
+    Parameters
+    ----------
+    real, simulated
+        The cells that were fitted, and those from :func:`sc_coexpr.tl.simulate_copula`. The genes
+        that they share are compared.
+    layer, mask_var, depth
+        As in :func:`sc_coexpr.tl.coexpression`, for the real cells.
+    n_top_genes
+        The last panel shows CS-CORE's estimates among this many of the real cells' top genes.
+    ax, show
+        As in :func:`sc_coexpr.pl.heatmap`, with four Axes.
+
+    Returns
+    -------
+    The four Axes.
+
+    Examples
+    --------
+    >>> import sc_coexpr as scx
+    >>> real = scx.pp.fit_gamma_params(scx.datasets.pbmc(), copy=True)
+    >>> simulated = scx.tl.simulate_copula(real, correlation=None, rng=0)
+    >>> len(scx.pl.real_vs_simulated(real, simulated, show=False))
+    4
+    """
+    genes = real.var_names[allowed_genes(real, mask_var) & real.var_names.isin(simulated.var_names)]
+    require_unique(genes)
+    if len(genes) < 2:
+        raise ValueError(f"The two objects share {len(genes)} genes, and at least 2 are needed.")
+    data = {
+        "real": _cells(real, genes, layer, depth),
+        "simulated": _cells(simulated, genes, None, None),
+    }
+    coexpression(data["real"], depth="depth", n_top_genes=n_top_genes)
+    coexpression(
+        data["simulated"],
+        depth="depth",
+        mask_var=data["real"].var["coexpr_tested"],
+        n_top_genes=None,
+    )
+    moments = {name: _moments(cells) for name, cells in data.items()}
+    totals = {name: np.maximum(cells.X.sum(axis=1), 1) for name, cells in data.items()}
+    bins = np.geomspace(
+        min(map(np.min, totals.values())), max(map(np.max, totals.values())) + 1, 30
+    )
+
+    with panels(ax, show, 4) as axes:
+        spread, zeros, sums, correlations = axes
+        for (name, (mean, variance, _)), colour in zip(moments.items(), ("C0", "C1"), strict=True):
+            dots(spread, mean[variance > 0], variance[variance > 0], color=colour)
+            shares = np.full(len(totals[name]), 1 / len(totals[name]))
+            sums.hist(
+                totals[name],
+                bins.tolist(),
+                weights=shares,
+                histtype="step",
+                color=colour,
+                label=name,
+            )
+            spread.plot([], [], "o", color=colour, label=name)
+        spread.set(
+            xscale="log", yscale="log", xlabel="Mean count", ylabel="Variance", title="Genes"
+        )
+        sums.set(xscale="log", xlabel="Total over these genes", ylabel="Share", title="Cells")
+        for axis in (spread.xaxis, spread.yaxis, sums.xaxis):
+            plain_log_ticks(axis)
+        for panel in (spread, sums):
+            panel.legend(frameon=False, fontsize="small")
+
+        dots(zeros, moments["real"][2], moments["simulated"][2], color="0.2")
+        diagonal(zeros, 0, 1)
+        zeros.set(xlabel="Real", ylabel="Simulated", title="Share of zeros")
+        after = matrix(data["simulated"])
+        before, upper = (
+            matrix(data["real"]).loc[after.index, after.index],
+            ~np.tri(len(after), dtype=bool),
+        )
+        dots(correlations, before.to_numpy()[upper], after.to_numpy()[upper], color="0.2")
+        diagonal(correlations, -1, 1)
+        correlations.set(xlabel="Real", ylabel="Simulated", title="CS-CORE correlation")
+    return axes

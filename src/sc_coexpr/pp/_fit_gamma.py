@@ -1,0 +1,80 @@
+"""The margins from which the copula simulator draws."""
+
+from typing import get_args
+
+import numpy as np
+from anndata import AnnData
+from numpy.typing import ArrayLike
+
+from .._anndata.counts import read_counts
+from .._anndata.depth import read_depth
+from .._anndata.margins import write_margins
+from .._anndata.names import require
+from .._anndata.sample import MaskVar, allowed_genes, cells_with_depth, make_sample, recorded_mask
+from ..stats._gamma_fit import fit_gamma
+from ..stats._types import Flavor
+from ..stats._workers import Workers
+
+
+def fit_gamma_params(
+    adata: AnnData,
+    *,
+    layer: str | None = None,
+    mask_var: MaskVar = None,
+    depth: str | ArrayLike | None = None,
+    flavor: Flavor = "calibrated",
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Fit a Gamma distribution to each gene's underlying expression, as a share of depth.
+
+    Fit one cell type, then draw new cells with :func:`sc_coexpr.tl.simulate_copula`.
+
+    Parameters
+    ----------
+    adata
+        Cells by genes, with raw counts in `X` or in `layer`.
+    layer, mask_var, depth, n_jobs, copy
+        As in :func:`sc_coexpr.tl.coexpression`. Every gene that `mask_var` allows is fitted.
+    flavor
+        ``"calibrated"`` maximises the negative-binomial likelihood. ``"original"`` takes the mean
+        and variance of count / depth. That counts the Poisson noise, which a simulation then adds
+        again, so its cells are noisier than real ones.
+
+    Returns
+    -------
+    None, or the copy. It sets:
+
+    ``var["gamma_mean"]``, ``var["gamma_shape"]``, ``var["gamma_rate"]``
+        The mean, the shape, and shape / mean; NaN outside `mask_var`. A gene with no variance
+        beyond Poisson noise has shape 1e6. One that is never seen also has mean 0.
+    ``obs["gamma_depth"]``
+        The depths that the simulator resamples.
+    ``uns["gamma_params"]``
+        The parameters, and the source of the depth.
+
+    Examples
+    --------
+    >>> import sc_coexpr as scx
+    >>> adata = scx.datasets.pbmc()
+    >>> scx.pp.fit_gamma_params(adata)
+    >>> adata.var.columns.tolist()
+    ['gamma_mean', 'gamma_shape', 'gamma_rate']
+    """
+    require("flavor", flavor, get_args(Flavor))
+    with Workers(n_jobs) as workers:
+        counts = read_counts(adata, layer, workers)
+        genes = np.flatnonzero(allowed_genes(adata, mask_var))
+        depths, depth_source = read_depth(adata, depth, counts, workers)
+        cells = cells_with_depth(depths)
+        sample = make_sample(adata, counts.matrix, cells, genes, depths)
+        mean, shape = fit_gamma(sample, flavor, counts.row_sums.max(), workers)
+    params = {
+        "flavor": flavor,
+        "layer": layer,
+        "mask_var": recorded_mask(mask_var),
+        "depth": depth_source,
+    }
+    result = adata.copy() if copy else adata
+    write_margins(result, genes, mean / depths[cells].mean(), shape, depths, params)
+    return result if copy else None

@@ -1,0 +1,27 @@
+"""How close an estimated correlation matrix is to the truth."""
+
+import numpy as np
+
+from ._types import Array
+
+
+def score_pairs(estimate: Array, truth: Array, is_edge: Array) -> dict[str, float]:
+    """Score one value a pair. A figure that the truth leaves undefined is NaN."""
+    error, n_edges = np.abs(estimate - truth), int(is_edge.sum())
+    size = np.sum(truth**2)
+    scores = {
+        "mae": error.mean(),
+        "rmse": np.sqrt(np.mean(error**2)),
+        "slope": np.sum(estimate * truth) / size if size else np.nan,
+        "mae_edges": error[is_edge].mean() if n_edges else np.nan,
+        "auroc": np.nan,
+        "average_precision": np.nan,
+    }
+    if 0 < n_edges < len(truth):
+        # For each edge, how many edges and other pairs have an estimate at least as large.
+        edges, others = np.sort(np.abs(estimate[is_edge])), np.sort(np.abs(estimate[~is_edge]))
+        below, up_to = np.searchsorted(others, edges), np.searchsorted(others, edges, "right")
+        true = n_edges - np.searchsorted(edges, edges)
+        scores["auroc"] = np.mean(below + up_to) / (2 * len(others))
+        scores["average_precision"] = np.mean(true / (true + len(others) - below))
+    return {name: float(value) for name, value in scores.items()}

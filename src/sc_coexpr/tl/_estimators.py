@@ -1,0 +1,80 @@
+"""The estimators that `compare_estimators` knows by name."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from .._anndata.names import gene_mask
+from ..stats import kendall_tau
+from ..stats._types import Array, Flavor
+from ._coexpression import coexpression
+
+Estimator: TypeAlias = Callable[[AnnData], Any]
+
+
+def _network(
+    method: Literal["cscore", "rank"], cells: AnnData, flavor: Flavor, n_jobs: int | None
+) -> Any:
+    coexpression(cells, method, n_top_genes=None, flavor=flavor, n_jobs=n_jobs)
+    return cells.varp["coexpr"]
+
+
+def _shares(cells: AnnData) -> sparse.csr_array:
+    """Return count / depth; a cell of depth 0 has no counts to divide."""
+    shares = sparse.csr_array(cells.X, dtype=np.float64)
+    shares.data /= np.repeat(cells.obs["seq_depth"].to_numpy(), np.diff(shares.indptr))
+    return shares
+
+
+def _tau(cells: AnnData, flavor: Flavor, n_jobs: int | None) -> Array:
+    return kendall_tau(_shares(cells), "b", n_jobs=n_jobs)
+
+
+def _correlate(values: Array) -> Array:
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.corrcoef(values, rowvar=False)
+
+
+def _pearson(cells: AnnData, **_: object) -> Array:
+    return _correlate((1e4 * _shares(cells)).log1p().toarray())
+
+
+def _spearman(cells: AnnData, **_: object) -> Array:
+    from scipy.stats import rankdata
+
+    return _correlate(rankdata(_shares(cells).toarray(order="F"), axis=0))
+
+
+def _identity(cells: AnnData, **_: object) -> Array:
+    return np.eye(cells.n_vars)
+
+
+BUILT_IN: dict[str, tuple[Callable[..., Any], str | None]] = {
+    "cscore": (partial(_network, "cscore"), "true_coexpr"),
+    "rank": (partial(_network, "rank"), "true_copula"),
+    "tau": (_tau, "true_copula"),
+    "pearson": (_pearson, "true_coexpr"),
+    "spearman": (_spearman, "true_copula"),
+    "identity": (_identity, None),
+}
+"""Each estimator, and the truth that it aims at."""
+
+
+def as_matrix(result: Any, genes: pd.Index, method: str) -> Array:
+    """Return what an estimator returned as an array over `genes`, with 0 where it has no value."""
+    if isinstance(result, pd.DataFrame) and not isinstance(result.index, pd.RangeIndex):
+        gene_mask(genes, result.index.union(result.columns))
+        result = result.reindex(index=genes, columns=genes)
+    if np.shape(result) != (len(genes),) * 2:
+        raise ValueError(
+            f"Method {method!r} must return a {len(genes)} x {len(genes)} matrix, but returned "
+            f"{type(result).__name__} of shape {np.shape(result)}."
+        )
+    values = np.array(result.toarray() if sparse.issparse(result) else result, np.float64)
+    values[np.isnan(values)] = 0
+    return values

@@ -1,0 +1,177 @@
+"""Simulated cells with a known network."""
+
+import warnings
+from typing import Any, get_args
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from .._anndata import logger
+from .._anndata.correlation import Correlation, read_correlation
+from .._anndata.counts import read_counts
+from .._anndata.margins import read_margins
+from .._anndata.names import require, require_integer
+from .._anndata.network import embed
+from .._anndata.recorded import record_depth, sums_of
+from .._anndata.sample import MaskVar, recorded_mask
+from ..stats._copula import Copula
+from ..stats._random import Seed, Streams, recorded_seed
+from ..stats._types import Array, Flavor, Matrix
+from ..stats._workers import Workers
+
+
+class Simulator:
+    """The copula that an AnnData's fit and a correlation define."""
+
+    def __init__(
+        self,
+        adata: AnnData,
+        correlation: Correlation,
+        threshold: float,
+        mask_var: MaskVar,
+        flavor: Flavor,
+        workers: Workers,
+    ) -> None:
+        require("flavor", flavor, get_args(Flavor))
+        genes, mean, shape, self._depths = read_margins(adata, mask_var)
+        correlated, matrix, method = read_correlation(adata, correlation, genes, threshold)
+        pearson = method == "cscore" and flavor == "calibrated"
+        self.copula = Copula(mean, shape, correlated, matrix, workers, pearson=pearson)
+        self.var = adata.var.iloc[genes].filter(["gamma_mean", "gamma_shape", "gamma_rate"])
+        self._n_real = adata.n_obs
+        if self.copula.repair["largest"] > 1e-5:
+            message = (
+                "The correlation matrix is not positive semi-definite, so the nearest one that is "
+                "was used. Entries moved by {mean:.2g} on average and {largest:.2g} at most."
+            ).format(**self.copula.repair)
+            # An estimate is expected to need it.
+            if method:
+                logger.info(message)
+            else:
+                warnings.warn(message, stacklevel=3)
+
+    def depths(
+        self, n_cells: int | None, given: ArrayLike | None, rng: np.random.Generator
+    ) -> Array:
+        """Return the given depths, or resample the real ones."""
+        if n_cells is None:
+            n_cells = len(np.ravel(given)) if given is not None and np.ndim(given) else self._n_real
+        require_integer("n_cells", n_cells, 1)
+        if given is None:
+            if not len(self._depths):
+                raise ValueError("No cell has a depth above 0 to resample. Pass depth.")
+            return rng.choice(self._depths, n_cells)
+        values = np.ravel(given)
+        if values.dtype.kind not in "iuf" or not np.all(np.isfinite(values) & (values >= 0)):
+            raise ValueError("depth must be a finite number from 0 up, or one for each new cell.")
+        if len(values) not in (1, n_cells):
+            raise ValueError(f"depth has {len(values):,} values, but n_cells is {n_cells:,}.")
+        return np.broadcast_to(values, n_cells).astype(np.float64)
+
+
+def new_cells(counts: Matrix, var: pd.DataFrame, depth: Array, workers: Workers) -> AnnData:
+    """Wrap simulated counts, with their depth recorded."""
+    names = pd.Index([f"cell_{i}" for i in range(len(depth))])
+    cells = AnnData(counts, obs=pd.DataFrame(index=names), var=var.copy())
+    record_depth(
+        cells, "seq_depth", None, depth, sums_of(read_counts(cells, None, workers), workers)
+    )
+    return cells
+
+
+def simulate_copula(
+    adata: AnnData,
+    n_cells: int | None = None,
+    *,
+    correlation: Correlation = "coexpr",
+    threshold: float = 0.0,
+    mask_var: MaskVar = None,
+    depth: ArrayLike | None = None,
+    flavor: Flavor = "calibrated",
+    latent: bool = False,
+    rng: Seed = None,
+    n_jobs: int | None = None,
+) -> AnnData:
+    """Simulate cells with the margins of real ones and a known co-expression network.
+
+    A cell's genes are correlated normals, mapped to their fitted Gamma distributions. Its counts
+    are Poisson, with that expression times its depth as their means.
+
+    Parameters
+    ----------
+    adata
+        An object that :func:`sc_coexpr.pp.fit_gamma_params` has run on. Only ``gamma_mean``,
+        ``gamma_shape`` and ``gamma_depth`` are read, and you may edit them.
+    n_cells
+        How many cells; by default, as many as `adata` or `depth` has.
+    correlation
+        The key of a network from :func:`sc_coexpr.tl.coexpression`; a DataFrame labelled with gene
+        names; an array over the simulated genes; or None. Genes outside it are independent. A
+        DataFrame or array is the correlation of the normals. A matrix that is not positive
+        semi-definite is replaced by the nearest that is.
+    threshold
+        Entries smaller than this in size are first set to 0.
+    mask_var
+        The genes to simulate; by default, all that were fitted.
+    depth
+        One depth for all new cells, or one each, on the scale of ``obs["gamma_depth"]``. By default
+        they are drawn from that column.
+    flavor
+        A stored CS-CORE network estimates the correlation of the expression, which skewed margins
+        make weaker than that of the normals. ``"calibrated"`` converts it; ``"original"`` does not.
+    latent
+        Also store the expression, which is dense.
+    rng
+        A seed or a Generator. A seed gives the same cells on any number of threads.
+    n_jobs
+        Threads; by default, all the cores that the process may use.
+
+    Returns
+    -------
+    A new AnnData with sparse counts in `X`, and:
+
+    ``obs["seq_depth"]``
+        The true depth, which this package's functions then use by default.
+    ``varp["true_copula"]``, ``varp["true_coexpr"]``
+        The correlation of the normals, and the Pearson correlation of the expression. They are
+        dense if `correlation` covers every gene, and CSR otherwise.
+    ``obsm["latent_expression"]``
+        With `latent`, the expression as a share of depth.
+    ``uns["simulation"]``
+        The parameters, and in ``repair`` the mean and largest change that the matrix needed.
+
+    Examples
+    --------
+    >>> import sc_coexpr as scx
+    >>> adata = scx.datasets.pbmc()
+    >>> scx.pp.fit_gamma_params(adata)
+    >>> scx.tl.coexpression(adata, n_top_genes=50)
+    >>> scx.tl.simulate_copula(adata, 1000, threshold=0.5, rng=0).shape
+    (1000, 765)
+    """
+    generator = np.random.default_rng(rng)
+    with Workers(n_jobs) as workers:
+        simulator = Simulator(adata, correlation, threshold, mask_var, flavor, workers)
+        copula, depths = simulator.copula, simulator.depths(n_cells, depth, generator)
+        counts, expression = copula.draw(depths, Streams(generator), workers, latent=latent)
+        cells = new_cells(counts, simulator.var, depths, workers)
+        independent = np.ones(cells.n_vars, np.float32)
+        independent[copula.correlated] = 0
+        for name in ("true_copula", "true_coexpr"):
+            truth = embed(getattr(copula, name), copula.correlated, cells.n_vars, workers)
+            cells.varp[name] = truth + sparse.diags(independent) if independent.any() else truth
+    if latent:
+        cells.obsm["latent_expression"] = expression
+    params: dict[str, Any] = {
+        "correlation": correlation if isinstance(correlation, str | None) else "matrix",
+        "threshold": threshold,
+        "mask_var": recorded_mask(mask_var),
+        "depth": "resampled" if depth is None else "given",
+        "flavor": flavor,
+        "rng": recorded_seed(rng),
+    }
+    cells.uns["simulation"] = {"params": params, "repair": copula.repair}
+    return cells
