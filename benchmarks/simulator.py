@@ -75,7 +75,7 @@ def speed(real):
 def scale(real):
     adata = top(real, 2000)
     whole_job(adata)
-    for n_cells in (10_000, 100_000, 1_000_000):
+    for n_cells in (1, 100_000, 1_000_000):
         start = time.perf_counter()
         peak, cells = peak_bytes(lambda n=n_cells: scx.tl.simulate_copula(adata, n, rng=0))
         seconds, size = time.perf_counter() - start, n_bytes(cells.X)

@@ -1,7 +1,10 @@
 """Slow, obvious versions of the kernels: dense, in float64, straight from the formulas."""
 
+import math
+
 import numpy as np
 from scipy import optimize, stats
+from statsmodels.nonparametric.smoothers_lowess import lowess
 
 from sc_coexpr.stats import bridge_tt
 from sc_coexpr.stats._score_test import depth_strata
@@ -163,3 +166,41 @@ def fit_negative_binomial(x, s):
         options={"xatol": 1e-7, "fatol": 1e-10},
     )
     return np.exp(fit.x)
+
+
+def tmm(counts):
+    counts = counts[:, counts.any(axis=0)]
+    totals = counts.sum(axis=1)
+    quartiles = np.quantile(counts, 0.75, axis=1) / totals
+    nearest = np.abs(quartiles - quartiles.mean()).argmin()
+    ref = nearest if np.median(quartiles) > 0 else np.sqrt(counts).sum(axis=1).argmax()
+    means = []
+    for row, total in zip(counts, totals, strict=True):
+        x, y = (each[(row > 0) & (counts[ref] > 0)] for each in (row, counts[ref]))
+        m = np.array([math.log2(ratio) for ratio in x / total / (y / totals[ref])])
+        a = np.array(
+            [math.log2(u) + math.log2(v) for u, v in zip(x / total, y / totals[ref], strict=True)]
+        )
+        kept = np.ones(len(m), bool)
+        for values, trim in ((m, 0.3), (a, 0.05)):
+            cut, ranks = int(len(m) * trim), stats.rankdata(values)
+            kept &= (ranks >= cut + 1) & (ranks <= len(m) - cut)
+        weights = 1 / (1 / x - 1 / total + 1 / y - 1 / totals[ref])
+        means.append(np.average(m[kept], weights=weights[kept]) if kept.any() else 0)
+    return np.exp2(means - np.mean(means))
+
+
+def voom(counts, design):
+    """Return the last coefficient, its unscaled variance and the residual variance, by gene."""
+    size, df = counts.sum(axis=1, keepdims=True) + 1, len(design) - design.shape[1]
+    y = np.log2((counts + 0.5) / size * 1e6)
+    fitted = design @ np.linalg.lstsq(design, y)[0]
+    x, root_sd = np.log2(counts + 0.5).mean(axis=0), (((y - fitted) ** 2).sum(axis=0) / df) ** 0.25
+    curve = lowess(root_sd, x, 0.5, 3, 0.01 * np.ptp(x))
+    weights = np.interp(fitted + np.log2(size / 1e6), *curve.T) ** -4
+    results = []
+    for values, w in zip(y.T, weights.T, strict=True):
+        inverse = np.linalg.inv(design.T * w @ design)
+        beta = inverse @ (design.T * w) @ values
+        results.append([beta[-1], inverse[-1, -1], w @ (values - design @ beta) ** 2 / df])
+    return np.transpose(results)

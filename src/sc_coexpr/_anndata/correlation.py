@@ -10,7 +10,7 @@ from scipy import sparse
 
 from ..stats._nearest import checked_symmetric
 from ..stats._types import Array
-from .names import gene_mask, require_unique
+from .names import gene_mask, require_number, require_unique
 from .network import StoredNetwork
 
 Correlation: TypeAlias = str | pd.DataFrame | ArrayLike | None
@@ -30,8 +30,7 @@ def read_correlation(
     adata: AnnData, correlation: Correlation, simulated: Array, threshold: float
 ) -> Requested:
     """Resolve `correlation` for the genes `simulated`, and zero the entries below `threshold`."""
-    if not 0 <= threshold <= 1:
-        raise ValueError(f"threshold must lie between 0 and 1, not {threshold!r}.")
+    require_number("threshold", threshold, 0, 1)
     if correlation is None:
         return Requested(np.empty(0, np.intp), np.empty((0, 0)), None)
     method, names = None, adata.var_names[simulated]

@@ -1,5 +1,6 @@
 """Finding the counts in an AnnData, and refusing whatever is not counts."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ class Counts(NamedTuple):
     matrix: CountMatrix
     row_sums: Array
     layer: str | None = None
+    container: Callable[[Matrix], Matrix] = np.asarray
+    """Makes the kind of matrix that the counts came in."""
 
 
 def _in_memory(matrix: Matrix) -> bool:
@@ -29,8 +32,9 @@ def as_counts(matrix: Matrix, workers: Workers) -> Counts | None:
     if not _in_memory(matrix) or matrix.dtype.kind not in "biuf":
         return None
     counts = CountMatrix(matrix)
-    row_sums = counts.row_sums(workers)
-    return None if row_sums is None else Counts(counts, row_sums)
+    row_sums, valid = counts.sum_rows(workers)
+    container = type(matrix) if sparse.issparse(matrix) else np.asarray
+    return Counts(counts, row_sums, container=container) if valid else None
 
 
 def read_counts(adata: AnnData, layer: str | None, workers: Workers) -> Counts:

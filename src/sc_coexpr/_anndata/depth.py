@@ -17,7 +17,7 @@ from .counts import Counts, as_counts
 from .names import along, require
 from .recorded import matching_columns, recorded_columns
 
-_STORED_TOTALS = ("total_counts", "n_counts", "nCount_RNA", "seq_depth")
+_STORED_TOTALS = ("total_counts", "n_counts", "nCount_RNA", "seq_depth", "null_depth")
 _FEW_GENES = 5000
 _WELL_ABOVE = 1.1
 _DEEPEST_DROPPED = 6

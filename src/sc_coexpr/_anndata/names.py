@@ -51,6 +51,20 @@ def require_integer(name: str, value: Any, least: int) -> None:
         raise ValueError(f"{name} must be an integer from {least} up, not {value!r}.")
 
 
+def check_key(key: str) -> None:
+    """Raise unless anndata can save results under `key`."""
+    if not isinstance(key, str) or key in ("", ".", "..") or "/" in key or "\\" in key:
+        raise ValueError(f"key_added must be a name without slashes, or saving fails: {key!r}")
+
+
+def require_number(name: str, value: Any, lowest: float, highest: float = np.inf) -> None:
+    """Raise unless `value` is a finite number within the bounds."""
+    is_number = isinstance(value, int | float | np.number) and np.isfinite(value)
+    if not (is_number and lowest <= value <= highest):
+        bounds = f"from {lowest:g} " + ("up" if highest == np.inf else f"to {highest:g}")
+        raise ValueError(f"{name} must be a number {bounds}, not {value!r}.")
+
+
 def require_columns(table: Any, columns: Collection[str], source: str) -> None:
     """Raise unless `table` is a DataFrame with rows and these columns."""
     if not isinstance(table, pd.DataFrame) or table.empty or not set(columns) <= set(table.columns):

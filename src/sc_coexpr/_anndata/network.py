@@ -18,12 +18,6 @@ from .names import gene_mask, listing, require_unique, unknown
 FORMAT_VERSION = 1
 
 
-def check_key(key: str) -> None:
-    """Raise unless anndata can save results under `key`."""
-    if not isinstance(key, str) or key in ("", ".", "..") or "/" in key or "\\" in key:
-        raise ValueError(f"key_added must be a name without slashes, or saving fails: {key!r}")
-
-
 def _index_type(n_genes: int) -> type:
     return np.int32 if n_genes**2 < 2**31 else np.int64
 

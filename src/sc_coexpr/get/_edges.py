@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._anndata.names import require_number
 from .._anndata.network import StoredNetwork
 from ..stats._fdr import look_up, pvalues
 
@@ -42,12 +43,11 @@ def edges(
     >>> "CD79B" in scx.get.edges(adata, genes="CD79A")["gene_2"].head().tolist()
     True
     """
-    if max_padj is not None and not 0 <= max_padj <= 1:
-        raise ValueError(f"max_padj must lie between 0 and 1, not {max_padj!r}.")
+    require_number("max_padj", level := 1 if max_padj is None else max_padj, 0, 1)
     network = StoredNetwork(adata, key)
     size, z = len(network.names), network.z()
     rows = np.arange(size) if genes is None else network.locate(genes)
-    least = network.fdr.threshold(1 if max_padj is None else max_padj)
+    least = network.fdr.threshold(level)
 
     # A pair of two wanted genes is listed in the row of the earlier one.
     free = np.ones(size, bool)

@@ -11,7 +11,7 @@ from . import _kernels
 from ._types import Array, Matrix
 from ._workers import Result, Workers, spans
 
-_ENTRIES_PER_TASK = 1 << 20
+_ENTRIES_PER_TASK = 1 << 19
 _CELLS_PER_BLOCK = 1536
 
 
@@ -24,9 +24,9 @@ class Block(NamedTuple):
     counts: Array
 
     @classmethod
-    def empty(cls, starts: Array) -> "Block":
+    def empty(cls, starts: Array, dtype: type = np.float32) -> "Block":
         """Make room for lists that start at `starts`."""
-        return cls(starts, np.empty(starts[-1], np.uint32), np.empty(starts[-1], np.float32))
+        return cls(starts, np.empty(starts[-1], np.uint32), np.empty(starts[-1], dtype))
 
     def of(self, genes: slice) -> "Block":
         """Return the block of a run of its genes, without a copy."""
@@ -54,25 +54,37 @@ class CountMatrix:
             if _kernels.counts.has_repeats(matrix.indptr, matrix.indices, self.n_genes):
                 matrix = matrix.astype(np.float64, copy=True)
                 matrix.sum_duplicates()
-            indptr, self._indices, data = matrix.indptr, matrix.indices, matrix.data
+            indptr, self.indices, data = matrix.indptr, matrix.indices, matrix.data
         else:
-            indptr, self._indices = np.arange(self.n_cells + 1) * self.n_genes, None
+            indptr, self.indices = np.arange(self.n_cells + 1) * self.n_genes, None
             data = np.ascontiguousarray(matrix).reshape(-1)
         if data.dtype.char not in "bBhHiIlLqQfd" or not data.dtype.isnative:
             data = data.astype(np.float32 if data.itemsize < 4 else np.float64)
-        self._indptr, self._data = indptr.astype(np.int64), data
+        self.indptr, self.data = indptr.astype(np.int64), data
 
-    def _spans(self, n_rows: int) -> list[slice]:
-        return spans(n_rows, _ENTRIES_PER_TASK * self.n_cells // max(len(self._data), 1))
+    def spans(self, n_rows: int) -> list[slice]:
+        """Cut some number of rows into tasks."""
+        return spans(n_rows, _ENTRIES_PER_TASK * self.n_cells // max(len(self.data), 1))
 
-    def row_sums(self, workers: Workers) -> Array | None:
-        """Return each cell's total, or None if some value is not a count."""
+    def sum_rows(self, workers: Workers) -> tuple[Array, bool]:
+        """Return each cell's total, and whether every value is a count."""
         sums = np.empty(self.n_cells)
 
         def add(rows: slice) -> bool:
-            return _kernels.counts.sum_rows(self._indptr[rows.start :], self._data, sums[rows])
+            return _kernels.counts.sum_rows(self.indptr[rows.start :], self.data, sums[rows])
 
-        return sums if all(workers.map(add, self._spans(self.n_cells), "checking counts")) else None
+        return sums, all(workers.map(add, self.spans(self.n_cells), "checking counts"))
+
+    def n_detected(self, workers: Workers) -> Array:
+        """Return each gene's number of non-zeros."""
+
+        def add(rows: slice) -> Array:
+            sizes, cells = np.zeros(self.n_genes, np.int64), np.arange(rows.start, rows.stop)
+            _kernels.counts.count_entries(self.indptr, self.indices, self.data, cells, sizes)
+            return sizes
+
+        parts = workers.stream(add, self.spans(self.n_cells), "counting zeros")
+        return sum(parts, np.zeros(self.n_genes, np.int64))
 
     def column_sums(self, cells: Array, weights: Array, workers: Workers) -> Array:
         """Return each gene's weighted sum over `cells`."""
@@ -80,27 +92,27 @@ class CountMatrix:
         def add(rows: slice) -> Array:
             sums = np.zeros(self.n_genes)
             _kernels.counts.sum_columns(
-                self._indptr, self._indices, self._data, cells[rows], weights[rows], sums
+                self.indptr, self.indices, self.data, cells[rows], weights[rows], sums
             )
             return sums
 
-        parts = workers.stream(add, self._spans(len(cells)), "summing genes")
+        parts = workers.stream(add, self.spans(len(cells)), "summing genes")
         return sum(parts, np.zeros(self.n_genes))
 
     def rows(self, cells: Array, genes: Array) -> Rows:
         """Return the given cells and genes, in the given orders, without a copy."""
         slots = np.full(self.n_genes, -1, np.int32)
         slots[genes] = np.arange(len(genes))
-        return Rows(self._indptr, self._indices, self._data, cells, slots)
+        return Rows(self.indptr, self.indices, self.data, cells, slots)
 
-    def block(self, cells: Array, genes: Array) -> Block:
+    def block(self, cells: Array, genes: Array, dtype: type = np.float32) -> Block:
         """Return the given cells and genes, in the given orders, gene by gene."""
         # In parts, so that Ctrl-C is heard when these are all the cells.
-        parts = {run.start: self.rows(cells[run], genes) for run in self._spans(len(cells))}
+        parts = {run.start: self.rows(cells[run], genes) for run in self.spans(len(cells))}
         sizes = np.zeros(self.n_genes, np.int64)
         for rows in parts.values():
             _kernels.counts.count_entries(*rows[:4], sizes)
-        block = Block.empty(np.concatenate([[0], np.cumsum(sizes[genes])]))
+        block = Block.empty(np.concatenate([[0], np.cumsum(sizes[genes])]), dtype)
         ends = block.starts[:-1].copy()
         for first, rows in parts.items():
             _kernels.counts.list_entries(*rows, first, ends, block.cells, block.counts)

@@ -1,4 +1,4 @@
-"""How close an estimated correlation matrix is to the truth."""
+"""How close estimates and tests come to a known truth."""
 
 import numpy as np
 
@@ -25,3 +25,23 @@ def score_pairs(estimate: Array, truth: Array, is_edge: Array) -> dict[str, floa
         scores["auroc"] = np.mean(below + up_to) / (2 * len(others))
         scores["average_precision"] = np.mean(true / (true + len(others) - below))
     return {name: float(value) for name, value in scores.items()}
+
+
+def score_discoveries(pvalues: Array, is_effect: Array, level: float) -> dict[str, float]:
+    """Score a test's p-values; `sc_coexpr.tl.de_power` defines the figures."""
+    ordered, effects, nulls = np.sort(pvalues), pvalues[is_effect], np.sort(pvalues[~is_effect])
+    passing = ordered[
+        (ordered * len(ordered) <= level * np.arange(1, len(ordered) + 1)) & (ordered < 1)
+    ]
+    cut = passing.max(initial=-1)
+    n_true, n_false = int(np.sum(effects <= cut)), int(np.sum(nulls <= cut))
+    first_barred = np.append(nulls, 1)[int(level * len(nulls) + 1e-9)]
+    return {
+        "tpr": n_true / len(effects) if len(effects) else np.nan,
+        "fdp": n_false / max(n_true + n_false, 1),
+        "n_discoveries": n_true + n_false,
+        "tpr_at_fpr": float(np.mean(effects < first_barred))
+        if len(effects) and len(nulls)
+        else np.nan,
+        "fpr": float(np.mean(nulls <= level)) if len(nulls) else np.nan,
+    }

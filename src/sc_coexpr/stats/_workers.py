@@ -32,10 +32,10 @@ class Workers:
     """Threads for the length of one call.
 
     Work is cut up without regard to `n_jobs`, so results do not depend on it. Pieces take well
-    under a second, which is how long Ctrl-C has to wait.
+    under a second, which is how long Ctrl-C has to wait. `quiet` workers show no bar.
     """
 
-    def __init__(self, n_jobs: int | None = None) -> None:
+    def __init__(self, n_jobs: int | None = None, *, quiet: bool = False) -> None:
         if n_jobs is None or n_jobs == -1:
             n_jobs = _usable_cores()
         if not isinstance(n_jobs, int | np.integer) or n_jobs < 1:
@@ -44,7 +44,7 @@ class Workers:
             )
         self.n_jobs = int(n_jobs)
         self._pool = ThreadPoolExecutor(self.n_jobs, thread_name_prefix="sc_coexpr")
-        self._started = time.monotonic()
+        self._started = np.inf if quiet else time.monotonic()
         self._bar: Any = None
         self._label = ""
 

@@ -2,6 +2,17 @@
 
 from ._coexpression import coexpression
 from ._compare import compare_estimators
+from ._inject import inject_de_signal
+from ._null import null_dataset
+from ._power import calibrate_effect_sd, de_power
 from ._simulate import simulate_copula
 
-__all__ = ["coexpression", "compare_estimators", "simulate_copula"]
+__all__ = [
+    "calibrate_effect_sd",
+    "coexpression",
+    "compare_estimators",
+    "de_power",
+    "inject_de_signal",
+    "null_dataset",
+    "simulate_copula",
+]

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from .._anndata.counts import read_counts
 from .._anndata.depth import read_depth
-from .._anndata.names import require, require_unique
-from .._anndata.network import check_key, check_size, write_network
+from .._anndata.names import check_key, require, require_unique
+from .._anndata.network import check_size, write_network
 from .._anndata.sample import (
     MaskVar,
     allowed_genes,

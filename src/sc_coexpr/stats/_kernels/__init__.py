@@ -5,7 +5,20 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from . import bridge, copula, counts, cscore, gamma, kendall, pairs, products, rank, scores
+    from . import (
+        bridge,
+        copula,
+        counts,
+        cscore,
+        gamma,
+        kendall,
+        pairs,
+        products,
+        rank,
+        scores,
+        thinning,
+        voom,
+    )
 
 __all__ = [
     "bridge",
@@ -18,6 +31,8 @@ __all__ = [
     "products",
     "rank",
     "scores",
+    "thinning",
+    "voom",
 ]
 
 PANEL = 64

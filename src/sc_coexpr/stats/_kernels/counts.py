@@ -7,7 +7,8 @@ from .jit import helper, kernel
 
 
 @helper
-def _column(indices: Array | None, entry: int, row_start: int) -> np.uint32:
+def column_of(indices: Array | None, entry: int, row_start: int) -> np.uint32:
+    """Return the column of a stored entry."""
     if indices is None:
         return np.uint32(entry - row_start)
     return np.uint32(indices[np.uint64(entry)])
@@ -30,7 +31,7 @@ def read_row(
     """
     start, size = indptr[row], 0
     for entry in range(start, indptr[row + 1]):
-        gene, value = slots[_column(indices, entry, start)], data[np.uint64(entry)]
+        gene, value = slots[column_of(indices, entry, start)], data[np.uint64(entry)]
         genes[np.uint64(size)], counts[np.uint64(size)] = gene, value
         size += (gene >= 0) & (value != 0)
     return size
@@ -73,7 +74,7 @@ def sum_columns(
     for i in range(len(rows)):
         start, weight = indptr[rows[i]], weights[i]
         for entry in range(start, indptr[rows[i] + 1]):
-            sums[_column(indices, entry, start)] += weight * data[np.uint64(entry)]
+            sums[column_of(indices, entry, start)] += weight * data[np.uint64(entry)]
 
 
 @kernel
@@ -84,7 +85,7 @@ def count_entries(
     for row in rows:
         start = indptr[row]
         for entry in range(start, indptr[row + 1]):
-            sizes[_column(indices, entry, start)] += data[np.uint64(entry)] != 0
+            sizes[column_of(indices, entry, start)] += data[np.uint64(entry)] != 0
 
 
 @kernel
@@ -100,7 +101,7 @@ def list_entries(
     values: Array,
 ) -> None:
     """Append the non-zeros of `rows` to their genes' lists, which so far reach to `ends`."""
-    genes, counts = np.empty(len(ends) + 1, np.uint32), np.empty(len(ends) + 1, np.float32)
+    genes, counts = np.empty(len(ends) + 1, np.uint32), np.empty(len(ends) + 1, values.dtype)
     for i in range(len(rows)):
         for t in range(read_row(indptr, indices, data, rows[i], slots, genes, counts)):
             end = np.uint64(ends[genes[t]])

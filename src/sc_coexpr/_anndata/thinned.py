@@ -1,0 +1,58 @@
+"""Storing thinned counts as a layer, with the depth that belongs to them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from anndata import AnnData
+from scipy import sparse
+
+from ..stats._counts import CountMatrix
+from ..stats._thinning import Thinning, thin
+from ..stats._types import Array, Matrix
+from ..stats._workers import Workers
+from .counts import Counts
+from .names import check_key
+from .recorded import Sums, record_depth, sums_of
+
+
+class ThinnedLayer(NamedTuple):
+    """New counts, ready to be stored."""
+
+    matrix: Matrix
+    depth: Array
+    sums: Sums
+
+    def write(self, adata: AnnData, key: str, params: Mapping[str, Any]) -> None:
+        """Store the layer, its depth and its parameters."""
+        adata.uns = {**adata.uns, key: {"params": dict(params)}}
+        adata.layers[key] = self.matrix
+        record_depth(adata, f"{key}_depth", key, self.depth, self.sums)
+
+
+def check_layer_key(key: str, layer: str | None) -> None:
+    """Raise unless a new layer can be stored under `key` without losing its source."""
+    check_key(key)
+    if key == layer:
+        raise ValueError(f"key_added={key!r} would overwrite the counts that are thinned.")
+
+
+def thinned_layer(
+    counts: Counts, depth: Array, thinning: Thinning, rng: np.random.Generator, workers: Workers
+) -> ThinnedLayer:
+    """Thin the counts, into the kind of matrix that they came in.
+
+    The new depth is the new row sums, plus what a cell's keep leaves of the genes that were cut.
+    A depth that is no total of counts, such as a size factor, is just scaled by the cell's keep.
+    """
+    matrix = thin(counts.matrix, thinning, int(rng.integers(2**63)), workers)
+    thinned = CountMatrix(matrix)
+    sums = sums_of(Counts(thinned, thinned.sum_rows(workers)[0]), workers)
+    elsewhere = depth - counts.row_sums
+    if np.all(elsewhere >= -1e-6 * depth) and np.all(depth % 1 == 0):
+        depth = sums.rows + np.rint(np.maximum(elsewhere, 0) * thinning.cell_keep)
+    else:
+        depth = depth * thinning.cell_keep
+    if sparse.issparse(matrix):
+        matrix = counts.container(matrix)
+    return ThinnedLayer(matrix, depth, sums)

@@ -1,0 +1,160 @@
+"""Plots of power studies and of injected effects."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import ArrayLike
+
+from .._anndata.names import along, listing, require, require_columns
+from ..stats import voom_test
+from ..tl._power import SETTINGS
+from ._figure import diagonal, dots, panels
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_X_LABELS = {
+    "n_per_group": "Samples per group",
+    "effect_sd": "SD of the log2 effects",
+    "keep": "Share of counts kept",
+}
+_MOST_ROWS = 8
+
+
+def power(
+    table: pd.DataFrame,
+    x: Literal["n_per_group", "effect_sd", "keep"] | None = None,
+    *,
+    fdr: float | None = None,
+    ax: "Sequence[Axes] | None" = None,
+    show: bool | None = None,
+) -> "list[Axes]":
+    """Draw each test's true positive rate and realised false discovery proportion.
+
+    Lines are means over replicates, and bands two standard errors. Each combination of the other
+    settings gets a row of two panels.
+
+    Parameters
+    ----------
+    table
+        From :func:`sc_coexpr.tl.de_power`.
+    x
+        The setting on the horizontal axis; by default, the first of the three that varies.
+    fdr
+        The level to draw; by default, the highest.
+    ax, show
+        As in :func:`sc_coexpr.pl.heatmap`, with two Axes for each row.
+
+    Returns
+    -------
+    The Axes.
+
+    Examples
+    --------
+    >>> import sc_coexpr as scx
+    >>> table = scx.tl.de_power(
+    ...     scx.datasets.pbmc(), n_per_group=[20, 80], null_fraction=0.9, effect_sd=2,
+    ...     n_genes=300, n_replicates=3,
+    ... )
+    >>> len(scx.pl.power(table, show=False))
+    2
+    """
+    require_columns(table, (*SETTINGS, "test", "tpr", "fdp"), "the table from de_power")
+    level = table["fdr"].max() if fdr is None else fdr
+    if level not in set(table["fdr"]):
+        raise ValueError(f"No row has fdr={level}. Available: {listing(table['fdr'].unique())}.")
+    table = table[table["fdr"] == level]
+    varying = [name for name in SETTINGS if table[name].nunique() > 1]
+    along_x = x or [*(name for name in _X_LABELS if name in varying), "n_per_group"][0]
+    require("x", along_x, _X_LABELS)
+    others = [name for name in varying if name != along_x]
+    facets = list(table.groupby(others)) if others else [((), table)]
+    if len(facets) > _MOST_ROWS:
+        raise ValueError(
+            f"The table has {len(facets)} combinations of {listing(others)}, and at most "
+            f"{_MOST_ROWS} can be drawn. Select some with table.query."
+        )
+    with panels(ax, show, 2 * len(facets), columns=2, size=(4, 3)) as axes:
+        for (values, rows), found, false in zip(facets, axes[::2], axes[1::2], strict=True):
+            for panel, column in ((found, "tpr"), (false, "fdp")):
+                _curves(panel, rows, along_x, column)
+                panel.set_title(
+                    ", ".join(f"{n} = {v}" for n, v in zip(others, values, strict=True)),
+                    fontsize="medium",
+                )
+            if rows["tpr"].isna().all():
+                found.text(0.5, 0.5, "No true effects", ha="center", transform=found.transAxes)
+            found.set(ylim=(0, 1), ylabel=f"True positive rate at FDR {level:g}")
+            false.axhline(level, color="0.3", linewidth=0.8, linestyle="--")
+            false.set(
+                ylim=(0, max(false.get_ylim()[1], 2 * level)), ylabel="False discovery proportion"
+            )
+        for text in axes[0].legend(frameon=False).get_texts():
+            text.set_parse_math(False)
+    return axes
+
+
+def _curves(ax: "Axes", rows: pd.DataFrame, x: str, column: str) -> None:
+    for name, results in rows.groupby("test", sort=False, observed=True):
+        summary = results.groupby(x)[column].agg(["mean", "sem"])
+        mean, error = summary["mean"], 2 * summary["sem"]
+        (line,) = ax.plot(mean, "o-", markersize=4, label=name)
+        ax.fill_between(
+            mean.index, mean - error, mean + error, color=line.get_color(), alpha=0.15, lw=0
+        )
+    ticks = np.unique(rows[x])
+    ax.set(xscale="log" if ticks[0] > 0 else "linear", xlabel=_X_LABELS[x])
+    ax.set_xticks(ticks, [f"{tick:.3g}" if tick < 100 else f"{tick:.0f}" for tick in ticks])
+    ax.minorticks_off()
+    if ticks[0] > 0:
+        ax.set_xlim(ticks[0] / 1.15, ticks[-1] * 1.15)
+
+
+def estimated_effects(
+    adata: AnnData,
+    estimates: ArrayLike | None = None,
+    *,
+    key: str = "de",
+    ax: "Axes | None" = None,
+    show: bool | None = None,
+) -> "Axes":
+    """Draw estimated log2 fold changes against the injected ones.
+
+    Parameters
+    ----------
+    adata
+        An object that :func:`sc_coexpr.tl.inject_de_signal` has run on.
+    estimates
+        One for each gene; by default, voom's, which low counts draw toward 0.
+    key
+        The `key_added` of that call.
+    ax, show
+        As in :func:`sc_coexpr.pl.heatmap`.
+
+    Returns
+    -------
+    The Axes.
+
+    Examples
+    --------
+    >>> import sc_coexpr as scx
+    >>> adata = scx.tl.inject_de_signal(scx.datasets.pbmc(), rng=0, copy=True)
+    >>> scx.pl.estimated_effects(adata, show=False).get_xlabel()
+    'True log2 effect'
+    """
+    if f"{key}_effect" not in adata.var:
+        raise ValueError(f"No effects are stored as {key!r}. Run scx.tl.inject_de_signal first.")
+    if estimates is None:
+        estimates = voom_test(adata.layers[key], adata.obsm[f"{key}_design"])["log2fc"]
+    found = along(adata.var_names, estimates, "estimates", "gene").to_numpy(np.float64)
+    truth = adata.var[f"{key}_effect"].to_numpy()
+    both = np.concatenate([truth, found[np.isfinite(found)]])
+    with panels(ax, show, size=(4, 3.9)) as (ax,):
+        dots(ax, truth[truth == 0], found[truth == 0], color="0.5")
+        dots(ax, truth[truth != 0], found[truth != 0], color="C0")
+        diagonal(ax, both.min(), both.max())
+        ax.set(xlabel="True log2 effect", ylabel="Estimated log2 fold change")
+    return ax

@@ -1,0 +1,129 @@
+"""Shallower sequencing of the same cells."""
+
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import ArrayLike
+
+from .._anndata.counts import read_counts
+from .._anndata.depth import read_depth
+from .._anndata.names import along, require
+from .._anndata.sample import MaskVar, allowed_genes, recorded_mask
+from .._anndata.thinned import check_layer_key, thinned_layer
+from ..stats._random import Seed, recorded_seed
+from ..stats._thinning import Thinning
+from ..stats._types import Array
+from ..stats._workers import Workers
+
+
+def _axis(adata: AnnData, keep: ArrayLike) -> str:
+    """Tell whether `keep` has a value for each cell or for each gene."""
+    labels = {"obs": adata.obs_names, "var": adata.var_names}
+    if np.ndim(keep) == 2:
+        fits = [
+            a
+            for a, shape in (("obs", (adata.n_obs, 1)), ("var", (1, adata.n_vars)))
+            if np.shape(keep) == shape
+        ]
+    elif isinstance(keep, pd.Series) and not isinstance(keep.index, pd.RangeIndex):
+        fits = [axis for axis, names in labels.items() if names.isin(keep.index).all()]
+    else:
+        fits = [axis for axis, names in labels.items() if np.shape(keep) == names.shape]
+    if not fits:
+        raise ValueError(
+            f"keep must be one probability, or one for each of {adata.n_obs:,} cells or of "
+            f"{adata.n_vars:,} genes; its shape is {np.shape(keep)}."
+        )
+    if len(fits) > 1:
+        raise ValueError("keep could be by cell or by gene. Pass axis='obs' or axis='var'.")
+    return fits[0]
+
+
+def _probabilities(values: ArrayLike) -> Array:
+    keep = np.asarray(values, np.float64)
+    if (bad := ~((keep >= 0) & (keep <= 1))).any():
+        raise ValueError(f"keep must lie between 0 and 1, but holds {keep[bad].flat[0]:g}.")
+    return keep
+
+
+def thin_counts(
+    adata: AnnData,
+    keep: ArrayLike,
+    *,
+    axis: Literal["obs", "var"] | None = None,
+    layer: str | None = None,
+    mask_var: MaskVar = None,
+    depth: str | ArrayLike | None = None,
+    key_added: str = "thinned",
+    rng: Seed = None,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Keep each counted molecule or read with some probability, as shallower sequencing would.
+
+    Parameters
+    ----------
+    adata
+        Cells by genes, with raw counts in `X` or in `layer`. They are not changed.
+    keep
+        One probability, one for each cell, or one for each gene.
+    axis
+        Whether `keep` is by cell (``"obs"``) or by gene; needed only if there are as many of each.
+    layer, depth, n_jobs, copy
+        As in :func:`sc_coexpr.tl.coexpression`.
+    mask_var
+        Thin these genes only. It cannot be combined with a `keep` for each cell.
+    key_added
+        The name of the new layer.
+    rng
+        A seed or a Generator. A seed gives the same counts for any kind of matrix.
+
+    Returns
+    -------
+    None, or the copy. With the default key, it sets:
+
+    ``layers["thinned"]``
+        The new counts, sparse if the old ones are.
+    ``obs["thinned_depth"]``
+        Their depth, which this package's functions then use for that layer.
+    ``uns["thinned"]``
+        The parameters.
+
+    Examples
+    --------
+    >>> import sc_coexpr as scx
+    >>> adata = scx.datasets.pbmc()
+    >>> scx.pp.thin_counts(adata, 0.5, rng=0)
+    >>> round(float(adata.layers["thinned"].sum() / adata.X.sum()), 2)
+    0.5
+    """
+    check_layer_key(key_added, layer)
+    with Workers(n_jobs) as workers:
+        counts = read_counts(adata, layer, workers)
+        if np.ndim(keep) == 0:
+            values, axis = _probabilities(keep), "obs" if mask_var is None else "var"
+        else:
+            require("axis", side := axis or _axis(adata, keep), ("obs", "var"))
+            axis = "obs" if side == "obs" else "var"
+            labels = (adata.obs_names, "cell") if axis == "obs" else (adata.var_names, "gene")
+            values = _probabilities(along(labels[0], keep, "keep", labels[1]))
+        if axis == "var":
+            thinning = Thinning(gene_keep=np.where(allowed_genes(adata, mask_var), values, 1))
+        elif mask_var is None:
+            thinning = Thinning(cell_keep=values)
+        else:
+            raise ValueError("mask_var cannot be combined with a keep for each cell.")
+        depths, source = read_depth(adata, depth, counts, workers)
+        new = thinned_layer(counts, depths, thinning, np.random.default_rng(rng), workers)
+    params = {
+        "keep": values if values.ndim else float(values),
+        "layer": layer,
+        "mask_var": recorded_mask(mask_var),
+        "depth": source,
+        "rng": recorded_seed(rng),
+    }
+    result = adata.copy() if copy else adata
+    new.write(result, key_added, params)
+    return result if copy else None

@@ -1,0 +1,145 @@
+"""Real counts in two groups that do not differ."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from .._anndata.counts import read_counts
+from .._anndata.depth import read_depth
+from .._anndata.names import require, require_integer, require_number
+from .._anndata.recorded import record_depth, sums_of
+from .._anndata.sample import MaskVar, allowed_genes
+from ..stats._memory import require_memory
+from ..stats._random import Seed
+from ..stats._types import Array
+from ..stats._workers import Workers
+from ._inject import GROUPS
+
+
+class NullData(NamedTuple):
+    """A draw of samples and genes. The first half of the samples is one group."""
+
+    counts: Array
+    samples: Array
+    genes: Array
+
+    @property
+    def groups(self) -> pd.Categorical:
+        return pd.Categorical.from_codes(np.repeat([0, 1], len(self.samples) // 2), GROUPS)
+
+
+class NullSource:
+    """The samples that have counts, and the genes to draw from."""
+
+    def __init__(
+        self, adata: AnnData, layer: str | None, mask_var: MaskVar, workers: Workers
+    ) -> None:
+        self.counts = read_counts(adata, layer, workers)
+        self._samples = np.flatnonzero(self.counts.row_sums)
+        self._n_detected = self.counts.matrix.n_detected(workers) * allowed_genes(adata, mask_var)
+
+    def pool(self, n_per_group: int, n_genes: int, min_detected: float, labels: str) -> Array:
+        """Return the genes that may be drawn, or raise if such a draw is impossible."""
+        require_integer("n_per_group", n_per_group, 1)
+        require_integer("n_genes", n_genes, 1)
+        require_number("min_detected", min_detected, 0, 1)
+        require("labels", labels, ("shared", "per_gene"))
+        n_samples = len(self._samples)
+        if 2 * n_per_group > n_samples:
+            raise ValueError(
+                f"n_per_group={n_per_group} is too many: {n_samples:,} samples have counts, so the "
+                f"most is {n_samples // 2}."
+            )
+        genes = np.flatnonzero(self._n_detected >= max(min_detected * n_samples - 1e-9, 1))
+        if n_genes > len(genes):
+            raise ValueError(
+                f"n_genes={n_genes} is too many: the most is {len(genes)}, the allowed genes that "
+                f"are detected in at least {min_detected:.4g} of the samples (min_detected)."
+            )
+        require_memory(64.0 * n_per_group * n_genes, "a data set this large", "Draw fewer.")
+        return genes
+
+    def draw(
+        self,
+        n_per_group: int,
+        n_genes: int,
+        min_detected: float,
+        labels: str,
+        rng: np.random.Generator,
+    ) -> NullData:
+        """Draw genes, then samples; runs from one state of `rng` share what they can."""
+        genes = np.sort(
+            rng.permutation(self.pool(n_per_group, n_genes, min_detected, labels))[:n_genes]
+        )
+        samples = rng.permutation(self._samples)[: 2 * n_per_group]
+        starts, rows, values = self.counts.matrix.block(samples, genes, np.float64)
+        counts = sparse.csc_array((values, rows, starts), (len(samples), n_genes)).toarray(
+            order="C"
+        )
+        if labels == "per_gene":
+            rng.permuted(counts, axis=0, out=counts)
+        return NullData(counts, samples, genes)
+
+
+def null_dataset(
+    adata: AnnData,
+    n_per_group: int,
+    *,
+    n_genes: int = 1000,
+    min_detected: float = 0.1,
+    labels: Literal["shared", "per_gene"] = "shared",
+    layer: str | None = None,
+    mask_var: MaskVar = None,
+    depth: str | ArrayLike | None = None,
+    rng: Seed = None,
+) -> AnnData:
+    """Draw real samples and genes, without replacement, into two arbitrary groups.
+
+    Parameters
+    ----------
+    adata
+        Samples by genes, with raw counts in `X` or in `layer`. Empty samples are never drawn.
+    n_per_group, n_genes
+        The size of the draw.
+    min_detected
+        Genes are drawn among those detected in at least this share of all the samples.
+    labels
+        ``"shared"`` keeps each sample whole, and so the real correlation between genes.
+        ``"per_gene"`` shuffles the samples anew for each gene, which removes it.
+    layer, mask_var, depth
+        As in :func:`sc_coexpr.tl.coexpression`.
+    rng
+        A seed or a Generator.
+
+    Returns
+    -------
+    A new AnnData, sparse if `adata` is, with ``obs["group"]`` (A or B) and ``obs["null_depth"]``.
+    With shared labels it keeps the samples' names, columns and depths. With ``"per_gene"`` a row is
+    no real sample, and its depth is its sum.
+
+    Examples
+    --------
+    >>> import sc_coexpr as scx
+    >>> scx.tl.null_dataset(scx.datasets.pbmc(), 40, n_genes=300, rng=0).shape
+    (80, 300)
+    """
+    with Workers() as workers:
+        source = NullSource(adata, layer, mask_var, workers)
+        data = source.draw(n_per_group, n_genes, min_detected, labels, np.random.default_rng(rng))
+        if labels == "shared":
+            obs = adata.obs.iloc[data.samples].copy()
+            depths = read_depth(adata, depth, source.counts, workers).values[data.samples]
+        else:
+            obs = pd.DataFrame(index=[f"sample_{i}" for i in range(len(data.samples))])
+            depths = data.counts.sum(axis=1)
+        matrix = source.counts.container(data.counts.astype(source.counts.matrix.data.dtype))
+        result = AnnData(
+            matrix, obs=obs.assign(group=data.groups), var=adata.var.iloc[data.genes].copy()
+        )
+        sums = sums_of(read_counts(result, None, workers), workers)
+    record_depth(result, "null_depth", None, depths, sums)
+    return result

@@ -1,0 +1,247 @@
+"""How well tests find known effects, and how large the effects must be."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from itertools import product
+from typing import Any, TypeAlias, TypeVar, get_args
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._anndata.names import named_methods, require, require_integer, require_number, require_unique
+from .._anndata.sample import MaskVar
+from ..stats._counts import CountMatrix
+from ..stats._random import Seed, Streams
+from ..stats._scoring import score_discoveries
+from ..stats._thinning import Thinning, random_effects, thin
+from ..stats._voom import Normalization
+from ..stats._workers import Workers
+from ._de_tests import TEST_NAMES, DeTest, run_test
+from ._null import NullSource
+
+Value = TypeVar("Value")
+OneOrMore: TypeAlias = Value | Iterable[Value]
+
+_OF_DRAW = ("n_per_group", "n_genes", "min_detected", "labels")
+_OF_SIGNAL = ("null_fraction", "effect_sd", "keep")
+SETTINGS = (*_OF_DRAW, *_OF_SIGNAL, "normalization", "fdr")
+
+
+def _listed(name: str, values: Any) -> list[Any]:
+    several = isinstance(values, Iterable) and not isinstance(values, str)
+    if not (listed := list(dict.fromkeys(values if several else [values]))):
+        raise ValueError(f"{name} needs at least one value.")
+    return listed
+
+
+def _check(grid: Mapping[str, list[Any]], tests: Mapping[str, DeTest], source: NullSource) -> None:
+    for name, highest in (("null_fraction", 1), ("keep", 1), ("fdr", 1), ("effect_sd", np.inf)):
+        for value in grid[name]:
+            require_number(name, value, 0, highest)
+    for value in grid["n_per_group"]:
+        require_integer("n_per_group", value, 2)
+    for value in grid["normalization"]:
+        require("normalization", value, get_args(Normalization))
+    for test in tests.values():
+        if isinstance(test, str):
+            require("test", test, TEST_NAMES)
+    for draw in product(*(grid[name] for name in _OF_DRAW)):
+        source.pool(*draw)
+
+
+def de_power(
+    adata: AnnData,
+    *,
+    n_per_group: OneOrMore[int],
+    null_fraction: OneOrMore[float],
+    effect_sd: OneOrMore[float],
+    keep: OneOrMore[float] = 1.0,
+    n_genes: OneOrMore[int] = 1000,
+    min_detected: OneOrMore[float] = 0.1,
+    labels: OneOrMore[str] = "shared",
+    n_replicates: int = 50,
+    fdr: OneOrMore[float] = (0.01, 0.05),
+    test: OneOrMore[DeTest] | Mapping[str, DeTest] = "voom",
+    normalization: OneOrMore[Normalization] = "tmm",
+    layer: str | None = None,
+    mask_var: MaskVar = None,
+    rng: Seed = None,
+    n_jobs: int | None = None,
+) -> pd.DataFrame:
+    """Measure how well tests find effects that are thinned into real counts.
+
+    Each replicate draws a :func:`null_dataset`, adds effects as :func:`inject_de_signal` does, and
+    gives it to every test. Every setting takes one value or several, and all combinations are run.
+    A setting's result does not depend on what else is in the grid.
+
+    Parameters
+    ----------
+    adata, n_per_group, n_genes, min_detected, labels, layer, mask_var
+        As in :func:`null_dataset`.
+    null_fraction, effect_sd
+        As in :func:`inject_de_signal`.
+    keep
+        Thin every count with this probability, after the genes are drawn. An effect whose gene is
+        left with no counts is missed.
+    n_replicates
+        Data sets for each setting.
+    fdr
+        The levels.
+    test
+        ``"voom"``; scanpy's ``"wilcoxon"`` or ``"t-test"``, on log-normalised counts; or a
+        function. A mapping gives them labels. A function gets an AnnData of counts, with
+        ``obs["de_group"]`` and ``obsm["de_design"]``, and returns a p-value for each gene, as an
+        array or a Series by gene name. A missing one counts as 1.
+    normalization
+        As in :func:`sc_coexpr.stats.voom_test`. The other tests ignore it.
+    rng, n_jobs
+        A seed or a Generator, and the number of threads.
+
+    Returns
+    -------
+    A row for each setting, `test`, level (`fdr`) and `replicate`, with:
+
+    `tpr`, `fdp`, `n_discoveries`
+        The share of true effects found by Benjamini-Hochberg at that level, the share of those
+        discoveries that are false (0 if there are none), and their number.
+    `tpr_at_fpr`
+        The share of true effects found at the cut that lets through that share of the null genes.
+    `fpr`
+        The share of null genes whose unadjusted p-value is at most the level.
+
+    A share of no genes is NaN.
+
+    Examples
+    --------
+    >>> import sc_coexpr as scx
+    >>> power = scx.tl.de_power(
+    ...     scx.datasets.pbmc(), n_per_group=[20, 200], null_fraction=0.9, effect_sd=2,
+    ...     n_genes=300, n_replicates=5, fdr=0.05, rng=0,
+    ... )
+    >>> power.groupby("n_per_group")["tpr"].mean().is_monotonic_increasing
+    True
+    """
+    given = (
+        n_per_group,
+        n_genes,
+        min_detected,
+        labels,
+        null_fraction,
+        effect_sd,
+        keep,
+        normalization,
+        fdr,
+    )
+    grid = {name: _listed(name, values) for name, values in zip(SETTINGS, given, strict=True)}
+    tests, streams = named_methods(test), Streams(np.random.default_rng(rng))
+    require_integer("n_replicates", n_replicates, 1)
+    draws = list(product(*(grid[name] for name in _OF_DRAW), range(n_replicates)))
+    rows = []
+    with Workers(n_jobs) as workers, Workers(n_jobs, quiet=True) as inner:
+        source = NullSource(adata, layer, mask_var, workers)
+        _check(grid, tests, source)
+        if set(tests.values()) != {"voom"}:
+            require_unique(adata.var_names)
+        for done, (*draw, replicate) in enumerate(draws, 1):
+            common = dict(zip(_OF_DRAW, draw, strict=True))
+            for row in _replicate(adata, source, draw, grid, tests, streams, replicate, inner):
+                rows.append(common | row)
+            workers.show("testing", done, len(draws))
+    return pd.DataFrame(rows)
+
+
+def _replicate(
+    adata: AnnData,
+    source: NullSource,
+    draw: list[Any],
+    grid: Mapping[str, list[Any]],
+    tests: Mapping[str, DeTest],
+    streams: Streams,
+    replicate: int,
+    workers: Workers,
+) -> Iterator[dict[str, Any]]:
+    """Yield the rows of one null data set, under every signal, test and level."""
+    n_per_group, n_genes, min_detected, labels = draw
+    data = source.draw(n_per_group, n_genes, min_detected, labels, streams[2 * replicate])
+    null, groups, genes = CountMatrix(data.counts), data.groups, adata.var_names[data.genes]
+    for null_fraction, effect_sd, keep in product(*(grid[name] for name in _OF_SIGNAL)):
+        rng = streams[2 * replicate + 1]
+        seed = int(rng.integers(2**63))
+        effects = random_effects(np.ones(n_genes, bool), null_fraction, effect_sd, rng)
+        thinning = Thinning(keep, 1.0, groups.codes[:, None], effects[:, None])
+        counts = thin(null, thinning, seed, workers)
+        for name, test in tests.items():
+            pvalues = None
+            for normalization in grid["normalization"]:
+                if pvalues is None or test == "voom":
+                    pvalues = run_test(name, test, counts, groups, genes, normalization, workers)
+                for level in grid["fdr"]:
+                    setting = null_fraction, effect_sd, keep, normalization, level
+                    yield {
+                        **dict(zip(SETTINGS[len(draw) :], setting, strict=True)),
+                        "test": name,
+                        "replicate": replicate,
+                        **score_discoveries(pvalues, effects != 0, level),
+                    }
+
+
+def calibrate_effect_sd(
+    adata: AnnData,
+    *,
+    n_per_group: int,
+    null_fraction: float = 0.9,
+    target_tpr: float = 0.5,
+    fdr: float = 0.01,
+    rng: Seed = None,
+    **options: Any,
+) -> float:
+    """Find the `effect_sd` at which a test finds a given share of the true effects.
+
+    Parameters
+    ----------
+    adata, n_per_group, null_fraction, fdr, rng
+        As in :func:`de_power`, one value each.
+    target_tpr
+        The mean `tpr` to reach.
+    options
+        Any other parameter of :func:`de_power`, one value each.
+
+    Returns
+    -------
+    The sd, to about 1%, on the replicates that :func:`de_power` draws from the same seed.
+    It is sought between 1/64 and 32; if none
+    of those reaches the target, a ValueError gives the nearest TPR.
+
+    Examples
+    --------
+    >>> import sc_coexpr as scx
+    >>> adata = scx.datasets.pbmc()
+    >>> 1 < scx.tl.calibrate_effect_sd(adata, n_per_group=200, n_genes=300, n_replicates=5) < 8
+    True
+    """
+    from scipy.optimize import brentq
+
+    require_number("target_tpr", target_tpr, 0, 1)
+    seed = rng if isinstance(rng, int) else int(np.random.default_rng(rng).integers(2**63))
+    options |= {"n_per_group": n_per_group, "null_fraction": null_fraction, "fdr": fdr}
+
+    @cache
+    def gap(log2_sd: float) -> float:
+        table = de_power(adata, effect_sd=2.0**log2_sd, rng=seed, **options)
+        if table["replicate"].duplicated().any():
+            raise ValueError("calibrate_effect_sd takes one value for each setting, and one test.")
+        if table["tpr"].isna().all():
+            raise ValueError(f"With null_fraction={null_fraction}, no gene has an effect to find.")
+        return float(table["tpr"].mean() - target_tpr)
+
+    steps = range(6) if gap(0) < 0 else range(0, -7, -1)
+    for log2_sd in steps[1:]:
+        if (gap(log2_sd) < 0) != (gap(0) < 0):
+            return float(2 ** brentq(gap, log2_sd - steps.step, log2_sd, xtol=0.015))
+    nearest = min(steps, key=lambda log2_sd: abs(gap(log2_sd)))
+    advice = "Use more samples, deeper counts or a higher fdr." if gap(0) < 0 else "Aim higher."
+    raise ValueError(
+        f"A TPR of {target_tpr:g} cannot be reached: the nearest is "
+        f"{gap(nearest) + target_tpr:.3f}, at effect_sd={2.0**nearest:g}. {advice}"
+    )
