@@ -25,6 +25,8 @@ import sc_coexpr as scx
 WORK = [
     ("cscore", "calibrated", 1, 5000),
     ("cscore", "calibrated", 10, 2000),
+    ("cscore", "shrink", 1, 5000),
+    ("cscore", "se", 1, 5000),
     ("rank", "calibrated", 1, 5000),
     ("rank", "original", 1, 5000),
 ]
@@ -57,10 +59,11 @@ def peer_time(method, flavor, counts, depth):
 
 def against_peers(counts, name, method, flavor, copies, n_genes):
     adata = ad.AnnData(sparse.vstack([counts] * copies, format="csr"))
+    options = {flavor: True} if flavor in ("shrink", "se") else {"flavor": flavor}
 
     def call():
         adata.varp.clear()
-        scx.tl.coexpression(adata, method, flavor=flavor, n_top_genes=n_genes)
+        scx.tl.coexpression(adata, method, n_top_genes=n_genes, **options)
 
     seconds, peak = best_time(call), peak_bytes(call)[0]
     result = sum(n_bytes(matrix) for matrix in adata.varp.values())

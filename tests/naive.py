@@ -204,3 +204,20 @@ def voom(counts, design):
         beta = inverse @ (design.T * w) @ values
         results.append([beta[-1], inverse[-1, -1], w @ (values - design @ beta) ** 2 / df])
     return np.transpose(results)
+
+
+def cscore_error(x, s):
+    mean, variance, t = cscore_fit(x, s)
+    s = s[:, None]
+    g = s / (1 + s * mean / t)
+    u, sd = g * (x / s - mean), np.sqrt(np.where(variance > 0, variance, np.nan))
+    q = u**2 - g**2 * (variance + mean / s) - u * (g**2 / s).sum(axis=0) / g.sum(axis=0)
+    q /= variance * (g**2).sum(axis=0)
+    error = np.zeros((len(mean),) * 2)
+    for j, k in zip(*np.triu_indices(len(mean), 1), strict=True):
+        weights = g[:, j] * g[:, k] / (g[:, j] @ g[:, k])
+        terms = u[:, j] * u[:, k] / (g[:, j] @ g[:, k] * sd[j] * sd[k])
+        r, scales = np.clip(terms.sum(), -1, 1), (q[:, j] + q[:, k]) / 2
+        squares = np.sum((terms - r * scales) ** 2) - terms.sum() ** 2 * (weights @ weights)
+        error[j, k] = np.minimum(np.sqrt(squares / max(1 - 2 * scales @ scales, 1e-6)), 2)
+    return error

@@ -37,7 +37,7 @@ def test_scores_match_scikit_learn():
 def test_each_method_is_scored_against_its_truth(fitted):
     table = scx.tl.compare_estimators(fitted, 3000, threshold=0.25, n_replicates=2, rng=0)
     scores = table.groupby(["method", "truth"]).mean()
-    assert len(table) == 2 * len(scores) == 14
+    assert len(table) == 2 * len(scores) == 18
     assert scores.loc[("cscore", "true_coexpr"), "slope"] == pytest.approx(1, abs=0.06)
     assert scores.loc[("pearson", "true_coexpr"), "slope"] < 0.9
     assert scores.loc[("rank", "true_copula"), "auroc"] > 0.99

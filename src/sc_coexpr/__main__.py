@@ -40,6 +40,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         default="calibrated",
         help="default: calibrated",
     )
+    add("--shrink", action="store_true", help="report shrunk estimates, which have less error")
+    add("--se", action="store_true", help="add standard errors and 95%% intervals (cscore only)")
     add("--layer", help="the layer that holds the counts (default: X)")
     add("--depth", metavar="COLUMN", help="an obs column, or row_sums (default: inferred)")
     add("--n-top-genes", type=int, default=5000, metavar="N", help="genes to test (default: 5000)")
@@ -123,7 +125,7 @@ def _run(args: argparse.Namespace) -> None:
         if path is not None:
             _check_output(path, suffixes, args.file)
     adata = _read(args.file)
-    names = "method", "flavor", "layer", "depth", "n_top_genes", "n_jobs"
+    names = "method", "flavor", "shrink", "se", "layer", "depth", "n_top_genes", "n_jobs"
     tl.coexpression(adata, **{name: getattr(args, name) for name in names})
     edges = get.edges(adata, max_padj=args.max_padj)
     _save(adata, edges, args.edges, args.heatmap)
@@ -133,7 +135,8 @@ def _run(args: argparse.Namespace) -> None:
         f"{record['n_cells']:,} cells ({args.method}; depth: {record['params']['depth']})"
     )
     if len(shown := edges.head(args.top)):
-        formats = {"estimate": "{:.3f}", "z": "{:.1f}", "pvalue": "{:.2g}", "padj": "{:.2g}"}
+        formats = dict.fromkeys(shown.columns[2:], "{:.3f}")
+        formats |= {"z": "{:.1f}", "pvalue": "{:.2g}", "padj": "{:.2g}"}
         print(shown.to_string(index=False, formatters={k: v.format for k, v in formats.items()}))
 
 

@@ -36,7 +36,7 @@ def read_correlation(
     method, names = None, adata.var_names[simulated]
     if isinstance(correlation, str):
         network = StoredNetwork(adata, correlation)
-        method, matrix, rows = network.method, network.estimate(), network.names.get_indexer(names)
+        method, matrix, rows = network.method, network["estimate"], network.names.get_indexer(names)
     elif isinstance(correlation, pd.DataFrame):
         labels = correlation.index
         if not labels.is_unique or sorted(map(str, labels)) != sorted(

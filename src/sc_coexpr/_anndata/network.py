@@ -10,23 +10,30 @@ from scipy import sparse
 
 from ..stats._fdr import FdrTable
 from ..stats._memory import require_memory
-from ..stats._network import Network
+from ..stats._network import Network, Options
 from ..stats._types import Array, Matrix
 from ..stats._workers import Workers, spans
 from .names import gene_mask, listing, require_unique, unknown
 
 FORMAT_VERSION = 1
+_ON_REQUEST = {"unshrunk": "shrink", "se": "se"}
+"""Matrices that are stored only on request, and the parameter that asks for each."""
 
 
 def _index_type(n_genes: int) -> type:
     return np.int32 if n_genes**2 < 2**31 else np.int64
 
 
-def check_size(n_genes: int, n_vars: int) -> None:
-    """Raise if the two matrices over `n_genes` cannot fit in memory."""
+def _slot(key: str, name: str) -> str:
+    return key if name == "estimate" else f"{key}_{name}"
+
+
+def check_size(n_genes: int, n_vars: int, options: Options) -> None:
+    """Raise if the matrices over `n_genes` cannot fit in memory."""
     per_entry = 4 if n_genes == n_vars else 4 + np.dtype(_index_type(n_genes)).itemsize
+    stored = 2 + options.shrink + options.se
     require_memory(
-        2 * per_entry * n_genes**2,
+        max(stored * per_entry, 4 * (stored + 2 * options.se)) * n_genes**2,
         f"a network of {n_genes:,} genes",
         "Ask for fewer, with n_top_genes or mask_var.",
     )
@@ -55,7 +62,11 @@ def write_network(
     workers: Workers,
 ) -> None:
     """Store a network. Everything is built first, so a failure leaves `adata` as it was."""
-    estimate, z = (embed(m, genes, adata.n_vars, workers) for m in (network.estimate, network.z))
+    slots = {
+        _slot(key, n): embed(m, genes, adata.n_vars, workers) for n, m in network.matrices.items()
+    }
+    share = np.full(adata.n_vars, np.nan)
+    share[genes] = network.biological_share
     tested, undefined = np.zeros((2, adata.n_vars), bool)
     tested[genes], undefined[genes] = True, network.undefined
     entry = {
@@ -67,7 +78,10 @@ def write_network(
     }
     # Setting `uns` whole also detaches a view from its parent.
     adata.uns = {**adata.uns, key: entry}
-    adata.varp[key], adata.varp[f"{key}_z"] = estimate, z
+    for name in _ON_REQUEST:
+        adata.varp.pop(_slot(key, name), None)
+    adata.varp.update(slots)
+    adata.var[f"{key}_biological_share"] = share
     adata.var[f"{key}_tested"], adata.var[f"{key}_undefined"] = tested, undefined
 
 
@@ -82,7 +96,9 @@ class StoredNetwork:
         entry = adata.uns[key]
         if entry["format_version"] > FORMAT_VERSION:
             raise ValueError(f"Network {key!r} was saved by a newer sc_coexpr. Upgrade to read it.")
-        lost = [f"varp[{n!r}]" for n in (key, f"{key}_z") if n not in adata.varp.keys()]  # noqa: SIM118
+        self.extras = [name for name, option in _ON_REQUEST.items() if entry["params"].get(option)]
+        slots = [_slot(key, name) for name in ("estimate", "z", *self.extras)]
+        lost = [f"varp[{slot!r}]" for slot in slots if slot not in list(adata.varp)]
         lost += [f"var[{n!r}]" for n in (f"{key}_tested", f"{key}_undefined") if n not in adata.var]
         if lost:
             raise ValueError(
@@ -96,15 +112,21 @@ class StoredNetwork:
         self.fdr = FdrTable(**entry["fdr"])
         self.method: str = entry["params"]["method"]
 
-    def estimate(self) -> Array:
-        """Return the estimates. The array may be the stored one: do not write to it."""
-        return self._square(self._adata.varp[self._key])
+    @property
+    def missing(self) -> Array:
+        """The genes that have no estimate. Shrinkage gives every gene one."""
+        return self.undefined & ("unshrunk" not in self.extras)
 
-    def z(self) -> Array:
-        """Return the signed z. The array may be the stored one: do not write to it."""
-        return self._square(self._adata.varp[f"{self._key}_z"])
-
-    def _square(self, matrix: Matrix) -> Array:
+    def __getitem__(self, name: str) -> Array:
+        """Return one matrix. It may be the stored array: do not write to it."""
+        if name == "unshrunk" and name not in self.extras:
+            name = "estimate"
+        if name == "se" and name not in self.extras:
+            raise ValueError(
+                f"Network {self._key!r} has no standard errors. "
+                "Run scx.tl.coexpression(adata, se=True) first."
+            )
+        matrix = self._adata.varp[_slot(self._key, name)]
         genes, size = self._genes, len(self._genes)
         if not sparse.issparse(matrix):
             return np.asarray(matrix if size == len(matrix) else matrix[np.ix_(genes, genes)])

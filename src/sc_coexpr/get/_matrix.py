@@ -13,7 +13,7 @@ from ..stats._fdr import look_up, pvalues
 
 def matrix(
     adata: AnnData,
-    value: Literal["estimate", "z", "pvalue", "padj"] = "estimate",
+    value: Literal["estimate", "z", "pvalue", "padj", "unshrunk", "se"] = "estimate",
     *,
     key: str = "coexpr",
 ) -> pd.DataFrame:
@@ -25,14 +25,15 @@ def matrix(
         An object that :func:`sc_coexpr.tl.coexpression` has run on.
     value
         ``"padj"`` is the Benjamini-Hochberg adjustment over all the pairs that were tested,
-        whichever genes have been dropped since.
+        whichever genes have been dropped since. ``"unshrunk"`` is the estimate before shrinkage,
+        and ``"se"`` its standard error, after a call with ``se=True``.
     key
         The `key_added` of that call.
 
     Returns
     -------
-    A square table in `var` order. Its diagonal is 1, or 0 for z. Genes flagged in
-    ``var["coexpr_undefined"]`` have the estimate 0.
+    A square table in `var` order. Its diagonal is 1, or 0 for z and se. Genes flagged in
+    ``var["coexpr_undefined"]`` have the unshrunk estimate 0, and the error NaN.
 
     Examples
     --------
@@ -41,10 +42,12 @@ def matrix(
     >>> round(float(scx.get.matrix(adata).loc["CD79A", "CD79B"]), 1)
     0.7
     """
-    require("value", value, ("estimate", "z", "pvalue", "padj"))
+    require("value", value, ("estimate", "z", "pvalue", "padj", "unshrunk", "se"))
     network = StoredNetwork(adata, key)
-    if value in ("estimate", "z"):
-        values = np.array(network.estimate() if value == "estimate" else network.z())
+    if value in ("pvalue", "padj"):
+        values = look_up(pvalues if value == "pvalue" else network.fdr.adjust, network["z"])
     else:
-        values = look_up(pvalues if value == "pvalue" else network.fdr.adjust, network.z())
+        values = np.array(network[value])
+    if value == "se":
+        values[network.undefined] = values[:, network.undefined] = np.nan
     return pd.DataFrame(values, index=network.names, columns=network.names, copy=False)

@@ -64,9 +64,9 @@ def heatmap(
     rows = _strongest(network, n_genes) if genes is None else network.locate(genes)
     if len(rows) < 2:
         raise ValueError(f"A heatmap needs at least 2 tested genes, and there are {len(rows)}.")
-    estimate = network.estimate()
+    estimate = network["estimate"]
     rows = rows[_cluster_order(estimate[np.ix_(rows, rows)])]
-    values, undefined = estimate[np.ix_(rows, rows)], network.undefined[rows]
+    values, undefined = estimate[np.ix_(rows, rows)], network.missing[rows]
     values[undefined] = values[:, undefined] = np.nan
 
     side = float(np.clip(2.5 + 0.1 * len(rows), 4.5, 9))
@@ -74,7 +74,7 @@ def heatmap(
         colours = colormaps["RdBu_r"].with_extremes(bad="0.8")
         image = ax.imshow(values, cmap=colours, vmin=-1, vmax=1, interpolation_stage="data")
         bar = ax.figure.colorbar(image, ax=ax, shrink=0.5, ticks=[-1, -0.5, 0, 0.5, 1])
-        bar.set_label(_METHOD_NAMES[network.method])
+        bar.set_label(_METHOD_NAMES[network.method] + ", shrunk" * ("unshrunk" in network.extras))
         ax.set_title(f"{len(rows):,} of {len(network.names):,} tested genes")
         ax.grid(visible=False)
         _name_genes(ax, network.names[rows].tolist())
@@ -84,9 +84,9 @@ def heatmap(
 def _strongest(network: StoredNetwork, n_genes: int | None) -> Array:
     if n_genes is not None and n_genes < 2:
         raise ValueError(f"n_genes must be at least 2, or None for all genes: {n_genes!r}")
-    z = network.z()
+    z = network["z"]
     best = np.maximum(z.max(axis=1, initial=0), -z.min(axis=1, initial=0))
-    return np.sort(np.lexsort((-best, network.undefined))[:n_genes])
+    return np.sort(np.lexsort((-best, network.missing))[:n_genes])
 
 
 def _cluster_order(correlation: Array) -> Array:

@@ -7,13 +7,16 @@ import numpy as np
 
 from . import _kernels
 from ._counts import Block, Sample
-from ._cscore_fit import fit_genes, weight
+from ._cscore_error import ErrorSums
+from ._cscore_fit import GeneFit, fit_genes, weight
 from ._depth_nodes import DepthNodes
+from ._dispersion import moderated_dispersion
 from ._kernels import PANEL
-from ._network import Network, finish_network
+from ._network import Network, Options, finish_network
 from ._pairs import LowRank, PairMatrix, Tile, aligned, from_panels, genes_of, n_panels, padded
 from ._score_test import ScoreTest
-from ._types import Array, Flavor
+from ._shrinkage import Noise
+from ._types import Array
 from ._workers import Workers
 
 _DENSE_SHARE = 0.4
@@ -89,7 +92,7 @@ class _ResidualProducts:
         return lambda tile: smooth.add_to(self.sums[tile], tile)
 
 
-def cscore(sample: Sample, flavor: Flavor, workers: Workers) -> Network:
+def cscore(sample: Sample, options: Options, workers: Workers) -> Network:
     """Estimate and test the correlation of every pair of genes.
 
     The covariance is Σ u_j u_k / Σ g_j g_k, with u and g as in `_ResidualProducts` for
@@ -99,7 +102,7 @@ def cscore(sample: Sample, flavor: Flavor, workers: Workers) -> Network:
     """
     nodes = DepthNodes(sample.depth)
     fit = fit_genes(sample, nodes, workers)
-    original = flavor == "original"
+    original = options.flavor == "original"
     common_damping = fit.mean / fit.shape
     own_damping = (fit.variance if original else np.maximum(fit.variance, 0)) / fit.mean
     dense = fit.n_detected > _DENSE_SHARE * len(sample.cells)
@@ -112,10 +115,13 @@ def cscore(sample: Sample, flavor: Flavor, workers: Workers) -> Network:
     # With no counts and a mean of −1, the residual is the weight itself.
     information = products(-np.ones_like(fit.mean), own_damping) if original else None
     test = ScoreTest(sample.depth, len(order))
+    errors = ErrorSums(fit, nodes, order) if options.se else None
     for cells, block in sample.blocks(workers, "summing pairs", order):
         depth, basis = sample.depth[cells], nodes.block(cells)
         residuals = aligned((n_panels(len(order)), len(depth), PANEL), np.float32)
         covariances.add(depth, block, basis, residuals, workers)
+        if errors:
+            errors.add(depth, residuals, workers)
         scores.add(depth, block, basis, residuals, workers)
         if information:
             information.add(depth, None, basis, residuals, workers)
@@ -125,19 +131,39 @@ def cscore(sample: Sample, flavor: Flavor, workers: Workers) -> Network:
     undefined = fit.variance <= 0
     inverse_sd = (np.where(undefined, np.inf, fit.variance)[order] ** -0.5).astype(np.float32)
     g = weight(nodes.depth, common_damping[order])
-    total_weight = LowRank(g, g * nodes.total(np.ones_like(sample.depth))[:, None])
+    total_weight = LowRank(g, g * nodes.sizes[:, None])
     covariance, score = covariances.finisher(), scores.finisher()
     to_z = _original_test(information, fit.mean[order]) if information else test.finisher()
 
-    def finish(tile: Tile) -> tuple[Array, Array]:
-        estimate = covariance(tile)
-        estimate *= tile.outer(inverse_sd)
-        estimate /= total_weight[tile]
-        return estimate, to_z(score(tile), tile)
+    to_error = errors.finisher() if errors else None
+    noise, inverse_total = _noise(fit) if options.shrink else (None, inverse_sd)
+    inverse_total = inverse_total[order].astype(np.float32)
 
-    network = finish_network(covariances.sums, scores.sums, finish, undefined, workers)
+    def finish(tile: Tile) -> dict[str, Array]:
+        estimate = covariance(tile)
+        estimate /= total_weight[tile]
+        values = {"scaled": estimate * tile.outer(inverse_total)} if noise else {}
+        estimate *= tile.outer(inverse_sd)
+        if to_error:
+            values["se"] = to_error(estimate, tile)
+        return {**values, "estimate": estimate, "z": to_z(score(tile), tile)}
+
+    sums = {"estimate": covariances.sums, "z": scores.sums} | (
+        {"se": errors.squares} if errors else {}
+    )
+    network = finish_network(sums, finish, undefined, fit.biological_share, noise, workers)
     network.diagnostics["converged"] = fit.converged
     return network
+
+
+def _noise(fit: GeneFit) -> tuple[Noise, Array]:
+    """Return the factors that give every covariance the same noise, and a description of it."""
+    n_cells = float(np.median(fit.effective_cells))
+    total = np.maximum(fit.variance + fit.poisson_variance, 0.05 * fit.poisson_variance)
+    total *= np.sqrt(n_cells / fit.effective_cells)
+    dispersion, poisson = fit.variance / fit.mean**2, fit.poisson_variance / fit.mean**2
+    moderated = moderated_dispersion(dispersion, poisson, fit.effective_cells) * fit.mean**2
+    return Noise(moderated / total, n_cells), total**-0.5
 
 
 def _original_test(information: _ResidualProducts, mean: Array) -> Callable[[Array, Tile], Array]:

@@ -1,5 +1,6 @@
 """CS-CORE's first step: the mean and variance of each gene's underlying expression."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,16 @@ class GeneFit(NamedTuple):
     """The median of the positive mean² / variance."""
     n_detected: Array
     converged: bool
+    poisson_variance: Array
+    """What counting adds to `variance`, for the weighted average cell."""
+    effective_cells: Array
+    """The number of equal cells that would give the gene's covariances as precisely."""
+
+    @property
+    def biological_share(self) -> Array:
+        """The share of each gene's variance that is not counting noise."""
+        biological = np.maximum(self.variance, 0)
+        return biological / (biological + self.poisson_variance)
 
 
 def weight(depth: Array, damping: Array) -> Array:
@@ -41,7 +52,7 @@ def fit_genes(sample: Sample, nodes: DepthNodes, workers: Workers) -> GeneFit:
     Since g is smooth in s, the sums of 1, 1 / s, y and y² at each node are all that they need.
     """
     linear, square, n_detected = node_moments(sample, nodes, workers)
-    size = nodes.total(np.ones_like(sample.depth))[:, None]
+    size = nodes.sizes[:, None]
     noise = nodes.total(1 / sample.depth)[:, None]
 
     def fit_mean(g: Array) -> Array:
@@ -63,7 +74,19 @@ def fit_genes(sample: Sample, nodes: DepthNodes, workers: Workers) -> GeneFit:
         both = (before > 0) & (after > 0)
         if converged := bool(np.all(np.abs(np.log(after[both] / before[both])) <= _TOLERANCE)):
             break
-    return GeneFit(mean, variance, _median_shape(after), n_detected, converged)
+    shape = _median_shape(after)
+    squares = weight(nodes.depth, mean / shape) ** 2
+    poisson = mean * (squares * noise).sum(axis=0) / (squares * size).sum(axis=0)
+    by_cell = squares * (np.maximum(variance, 0) + mean / nodes.depth[:, None])
+    effective = (size * by_cell).sum(axis=0) ** 2 / (size * by_cell**2).sum(axis=0)
+    return GeneFit(mean, variance, shape, n_detected, converged, poisson, effective)
+
+
+def biological_share(sample: Sample, workers: Workers) -> Array:
+    """Return `GeneFit.biological_share`, for an estimator that has no other use for the fit."""
+    kept = sample.depth > 0
+    sample = replace(sample, cells=sample.cells[kept], depth=sample.depth[kept])
+    return fit_genes(sample, DepthNodes(sample.depth), workers).biological_share
 
 
 def _median_shape(dispersion: Array) -> float:

@@ -31,6 +31,8 @@ class DepthNodes:
         self.first_node = band * NODES
         chebyshev = np.polynomial.chebyshev.chebvander(2 * (position - band) - 1, NODES - 1)
         self.basis = np.einsum("ia,aq->iq", chebyshev, _TO_LAGRANGE, order="C")
+        self.sizes = self.total(np.ones_like(depth))
+        """The share of the cells at each node."""
 
     def _nodes(self, cells: slice) -> Array:
         return (self.first_node[cells, None] + np.arange(NODES)).ravel()

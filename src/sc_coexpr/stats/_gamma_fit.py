@@ -37,13 +37,14 @@ def fit_gamma(
 
     n_above, large_counts, n_large = _count_values(sample, largest_count, workers)
     totals = np.ascontiguousarray(linear.T) * nodes.depth
-    cells = nodes.total(np.ones(n_cells))
     mean, shape = np.empty((2, len(sample.genes)))
 
     def fit(genes: slice) -> None:
         sums = totals[genes], n_above[genes], large_counts, n_large[genes]
         limits = MIN_SHAPE, MAX_SHAPE
-        _kernels.gamma.fit_likelihood(nodes.depth, cells, *sums, limits, mean[genes], shape[genes])
+        _kernels.gamma.fit_likelihood(
+            nodes.depth, nodes.sizes, *sums, limits, mean[genes], shape[genes]
+        )
 
     workers.map(fit, spans(len(mean), 500), "fitting genes")
     return mean, shape

@@ -107,35 +107,35 @@ class PairMatrix:
     """
 
     def __init__(self, order: Array, dtype: type = np.float32) -> None:
-        self._order = order
+        self.order = order
         self._values: Array = np.zeros((len(order), len(order)), dtype)
 
     def add_dense(self, panel: int, left: Array, right: Array) -> None:
         """Add the products of the panel `right` with the leading panels `left`."""
         first = panel * PANEL
         _kernels.products.add_dense(
-            self._values, self._order[first:], first, left[panel:], right[None]
+            self._values, self.order[first:], first, left[panel:], right[None]
         )
 
     def add_listed(
         self, kernel: Callable[..., None], panel: int, block: Block, right: Array, skip: int = 0
     ) -> None:
         """Add what `kernel` makes of the panel `right` and the genes past `skip` panels."""
-        first = min(max(panel, skip) * PANEL, len(self._order))
-        listed = block.of(slice(first, len(self._order)))
-        kernel(self._values, self._order[first:], panel * PANEL, *listed, right)
+        first = min(max(panel, skip) * PANEL, len(self.order))
+        listed = block.of(slice(first, len(self.order)))
+        kernel(self._values, self.order[first:], panel * PANEL, *listed, right)
 
     def __getitem__(self, tile: Tile) -> Array:
-        return self._values[self._order[tile.rows], tile.columns]
+        return self._values[self.order[tile.rows], tile.columns]
 
     def __setitem__(self, tile: Tile, values: Array) -> None:
         _kernels.pairs.write_mirrored(
-            self._values, self._order, tile.rows.start, tile.columns.start, values
+            self._values, self.order, tile.rows.start, tile.columns.start, values
         )
 
     def result(self, workers: Workers) -> Array:
         """Return the matrix in the caller's order, once every tile has been set."""
-        source = np.argsort(self._order).astype(np.uint32)
+        source = np.argsort(self.order).astype(np.uint32)
         workers.map(
             lambda rows: _kernels.pairs.reorder_columns(self._values[rows], source),
             spans(len(source), _ENTRIES_PER_TASK // max(len(source), 1)),

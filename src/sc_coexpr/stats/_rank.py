@@ -7,13 +7,15 @@ from . import _kernels
 from ._bridge import curvature_factor, slope_factor, thresholds
 from ._bridge_inverse import BridgeSolver
 from ._counts import Block, Rows, Sample
+from ._cscore_fit import biological_share
 from ._kendall import TIE_TOLERANCE, variance_factor
 from ._kernels import COUNT_BINS, PANEL, WINDOW
-from ._network import Network, finish_network
+from ._network import Network, Options, finish_network
 from ._pairs import LowRank, PairMatrix, Tile, aligned, from_panels, genes_of, n_panels
 from ._rank_original import rank_original
 from ._score_test import ScoreTest
-from ._types import Array, Flavor
+from ._shrinkage import noise_of
+from ._types import Array
 from ._workers import Workers
 
 PRIOR_SD = 0.5
@@ -87,7 +89,7 @@ class _NeighbourSums:
         self.test.add(cells, scores, workers)
 
 
-def rank(sample: Sample, flavor: Flavor, workers: Workers) -> Network:
+def rank(sample: Sample, options: Options, workers: Workers) -> Network:
     """Estimate and test the latent correlation of every pair of genes.
 
     τ is the mean sign product over pairs of neighbours in depth. With G = F / F′(0), the estimate
@@ -95,8 +97,8 @@ def rank(sample: Sample, flavor: Flavor, workers: Workers) -> Network:
     under independence and k = V / `PRIOR_SD`². The term in k makes it the posterior mode under a
     normal prior; the last term cancels the bias that the bend of F gives that mode.
     """
-    if flavor == "original":
-        return rank_original(sample, workers)
+    if options.flavor == "original":
+        return rank_original(sample, options, workers)
     n_cells, tally = len(sample.cells), _tally_counts(sample, workers)
     order = np.argsort(tally[:, 0], kind="stable")
     sums = _NeighbourSums(sample.depth, order, _bin_scores(tally)[order])
@@ -121,12 +123,22 @@ def rank(sample: Sample, flavor: Flavor, workers: Workers) -> Network:
     ridges, biases = LowRank(factor, factor / PRIOR_SD**2), LowRank(bent, bent)
     scale = scale.astype(np.float32)
     solve, to_z = BridgeSolver(), sums.test.finisher(_score_autocorrelation())
+    noise = noise_of((factor**2).sum(axis=0)[np.argsort(order)], n_cells)
+    signal = np.sqrt(noise.reliability[order], dtype=np.float32)
 
-    def finish(tile: Tile) -> tuple[Array, Array]:
+    def finish(tile: Tile) -> dict[str, Array]:
         ridge = ridges[tile]
         target = sums.concordance[tile] * tile.outer(scale) + biases[tile] / (1 + ridge) ** 2
         estimate = solve(target, ridge, delta[tile.rows, None], delta[tile.columns])
-        return estimate, to_z(sums.products[tile], tile)
+        # Shrinkage brings its own prior, so the ridge is undone for it.
+        values = {"scaled": estimate * (1 + ridge) * tile.outer(signal)} if options.shrink else {}
+        return {**values, "estimate": estimate, "z": to_z(sums.products[tile], tile)}
 
     undefined = totals[:, 0].sum(axis=0)[np.argsort(order)] == 0
-    return finish_network(sums.concordance, sums.products, finish, undefined, workers)
+    matrices, share = (
+        {"estimate": sums.concordance, "z": sums.products},
+        biological_share(sample, workers),
+    )
+    return finish_network(
+        matrices, finish, undefined, share, noise if options.shrink else None, workers
+    )

@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from ._bridge import thresholds
+from ._bridge import slope_factor, thresholds
 from ._bridge_inverse import BridgeSolver
 from ._counts import Sample
+from ._cscore_fit import biological_share
 from ._kendall import TIE_TOLERANCE, RankedColumns, variance_factor
-from ._network import Network, finish_network
+from ._network import Network, Options, finish_network
 from ._pairs import LowRank, PairMatrix, Tile
+from ._shrinkage import noise_of
 from ._types import Array
 from ._workers import Workers
 
@@ -24,7 +26,7 @@ def _rank_shares(sample: Sample, workers: Workers) -> RankedColumns:
     return RankedColumns(len(sample.cells), np.diff(block.starts), shares, workers, TIE_TOLERANCE)
 
 
-def rank_original(sample: Sample, workers: Workers) -> Network:
+def rank_original(sample: Sample, options: Options, workers: Workers) -> Network:
     """Invert the bridge at tau-b of count / depth, and test with Kendall's normal approximation."""
     columns, n_cells = _rank_shares(sample, workers), len(sample.cells)
     estimates, concordance = PairMatrix(columns.order), PairMatrix(columns.order)
@@ -36,12 +38,20 @@ def rank_original(sample: Sample, workers: Workers) -> Network:
     delta = thresholds(columns.sizes, n_cells)
     factor = variance_factor(np.full(n_cells, n_cells - 1), columns.untied, columns.squares)
     variance, solver = LowRank(factor, factor), BridgeSolver()
+    own = (factor**2).sum(axis=0) / (np.maximum(columns.untied, 1) * slope_factor(delta) ** 2) ** 2
+    noise = noise_of(own[np.argsort(columns.order)], n_cells)
+    signal = np.sqrt(noise.reliability[columns.order], dtype=np.float32)
 
-    def finish(tile: Tile) -> tuple[Array, Array]:
+    def finish(tile: Tile) -> dict[str, Array]:
         total = concordance[tile]
         tau = columns.tau_b(total, tile)
         estimate = solver.invert(tau, delta[tile.rows, None], delta[tile.columns])
-        return estimate, total / np.sqrt(np.maximum(variance[tile], np.float32(1e-30)))
+        z = total / np.sqrt(np.maximum(variance[tile], np.float32(1e-30)))
+        values = {"scaled": estimate * tile.outer(signal)} if options.shrink else {}
+        return {**values, "estimate": estimate, "z": z}
 
     undefined = columns.untied[np.argsort(columns.order)] == 0
-    return finish_network(estimates, concordance, finish, undefined, workers)
+    matrices, share = {"estimate": estimates, "z": concordance}, biological_share(sample, workers)
+    return finish_network(
+        matrices, finish, undefined, share, noise if options.shrink else None, workers
+    )

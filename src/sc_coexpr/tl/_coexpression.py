@@ -20,6 +20,7 @@ from .._anndata.sample import (
 )
 from ..stats._cscore import cscore
 from ..stats._cscore_fit import MAX_PASSES
+from ..stats._network import Options
 from ..stats._rank import rank
 from ..stats._types import Flavor
 from ..stats._workers import Workers
@@ -36,6 +37,8 @@ def coexpression(
     n_top_genes: int | None = 5000,
     depth: str | ArrayLike | None = None,
     flavor: Flavor = "calibrated",
+    shrink: bool = False,
+    se: bool = False,
     key_added: str = "coexpr",
     n_jobs: int | None = None,
     copy: bool = False,
@@ -67,6 +70,11 @@ def coexpression(
     flavor
         ``"calibrated"`` is the statistically sound version. ``"original"`` is the authors' recipe,
         number for number; on sparse counts it reports false edges.
+    shrink
+        Replace the estimates by empirical-Bayes ones, which have a fraction of the error unless the
+        data are deep. The p-values stay as they are.
+    se
+        Also compute the standard error of each unshrunk estimate. For ``"cscore"`` only.
     key_added
         The name of the result.
     n_jobs
@@ -81,11 +89,16 @@ def coexpression(
     ``varp["coexpr"]``, ``varp["coexpr_z"]``
         The estimates, and the signed z whose two-sided normal tail is the p-value. They are
         float32: dense if every gene was tested, CSR otherwise.
+    ``varp["coexpr_unshrunk"]``, ``varp["coexpr_se"]``
+        With `shrink`, and with `se`.
+    ``var["coexpr_biological_share"]``
+        The share of a gene's variance that is not Poisson counting noise. Near 0, the data say
+        little about its correlations.
     ``var["coexpr_tested"]``
         The genes that were tested.
     ``var["coexpr_undefined"]``
         Tested genes with no variance to correlate (for CS-CORE, none beyond Poisson noise). Their
-        estimates are stored as 0; their tests stand.
+        unshrunk estimates are stored as 0; their tests stand.
     ``uns["coexpr"]``
         The parameters, the source of the depth, and the table of adjusted p-values.
 
@@ -100,6 +113,9 @@ def coexpression(
     require("method", method, ESTIMATORS)
     require("flavor", flavor, get_args(Flavor))
     check_key(key_added)
+    if se and method != "cscore":
+        raise ValueError("Standard errors exist for method='cscore' only.")
+    options = Options(flavor, bool(shrink), bool(se))
     with Workers(n_jobs) as workers:
         counts = read_counts(adata, layer, workers)
         allowed = allowed_genes(adata, mask_var)
@@ -107,9 +123,9 @@ def coexpression(
         cells = cells_with_depth(depths, keep_empty=(method, flavor) == ("rank", "original"))
         genes = top_genes(counts.matrix, depths, allowed, n_top_genes, workers)
         require_unique(adata.var_names[genes])
-        check_size(len(genes), adata.n_vars)
+        check_size(len(genes), adata.n_vars, options)
         sample = make_sample(adata, counts.matrix, cells, genes, depths)
-        network = ESTIMATORS[method](sample, flavor, workers)
+        network = ESTIMATORS[method](sample, options, workers)
         if not network.diagnostics.get("converged", True):
             warnings.warn(
                 f"CS-CORE's gene variances had not settled after {MAX_PASSES} passes; "
@@ -118,7 +134,7 @@ def coexpression(
             )
         params = {
             "method": method,
-            "flavor": flavor,
+            **options._asdict(),
             "layer": layer,
             "mask_var": recorded_mask(mask_var),
             "n_top_genes": n_top_genes,

@@ -66,7 +66,8 @@ def compare_estimators(
         As in :func:`sc_coexpr.tl.simulate_copula`.
     methods
         Names and functions, or a mapping from labels to them. The names are ``"cscore"``,
-        ``"rank"``, ``"tau"`` (tau-b of count / depth), ``"pearson"`` and ``"spearman"`` (of
+        ``"rank"``, ``"cscore_shrunk"`` and ``"rank_shrunk"`` (the two with ``shrink=True``),
+        ``"tau"`` (tau-b of count / depth), ``"pearson"`` and ``"spearman"`` (of
         log1p(10,000 count / depth)), and ``"identity"``, the baseline that answers 0 everywhere. A
         function gets an AnnData of the scored genes, with the depth in ``obs["seq_depth"]``, and
         returns a square array, or a DataFrame labelled by gene. Missing entries count as 0.
@@ -78,7 +79,7 @@ def compare_estimators(
         The flavor of the simulation, and of ``"cscore"`` and ``"rank"``.
     truth
         One truth for all methods. By default each gets what it estimates: ``"true_copula"`` for
-        the three that use ranks, and ``"true_coexpr"`` for the others. The baseline gets both.
+        those that use ranks, and ``"true_coexpr"`` for the others. The baseline gets both.
     min_edge
         An edge is a pair that `correlation` does not set to 0, and whose truth is at least this in
         size.
@@ -101,8 +102,8 @@ def compare_estimators(
     >>> scx.tl.coexpression(adata, n_top_genes=50)
     >>> scx.pp.fit_gamma_params(adata)
     >>> scores = scx.tl.compare_estimators(adata, 500, threshold=0.5, n_replicates=3, rng=0)
-    >>> scores.groupby("method")["mae_edges"].mean().idxmin()
-    'cscore'
+    >>> scores.groupby("method")["rmse"].mean().idxmin()
+    'cscore_shrunk'
     """
     require_integer("n_replicates", n_replicates, 1)
     require("depth", depth, ("seq_depth", "row_sums"))

@@ -18,9 +18,13 @@ Estimator: TypeAlias = Callable[[AnnData], Any]
 
 
 def _network(
-    method: Literal["cscore", "rank"], cells: AnnData, flavor: Flavor, n_jobs: int | None
+    method: Literal["cscore", "rank"],
+    cells: AnnData,
+    flavor: Flavor,
+    n_jobs: int | None,
+    shrink: bool = False,
 ) -> Any:
-    coexpression(cells, method, n_top_genes=None, flavor=flavor, n_jobs=n_jobs)
+    coexpression(cells, method, n_top_genes=None, flavor=flavor, shrink=shrink, n_jobs=n_jobs)
     return cells.varp["coexpr"]
 
 
@@ -56,7 +60,9 @@ def _identity(cells: AnnData, **_: object) -> Array:
 
 BUILT_IN: dict[str, tuple[Callable[..., Any], str | None]] = {
     "cscore": (partial(_network, "cscore"), "true_coexpr"),
+    "cscore_shrunk": (partial(_network, "cscore", shrink=True), "true_coexpr"),
     "rank": (partial(_network, "rank"), "true_copula"),
+    "rank_shrunk": (partial(_network, "rank", shrink=True), "true_copula"),
     "tau": (_tau, "true_copula"),
     "pearson": (_pearson, "true_coexpr"),
     "spearman": (_spearman, "true_copula"),

@@ -108,8 +108,9 @@ def simulate_copula(
     n_cells
         How many cells; by default, as many as `adata` or `depth` has.
     correlation
-        The key of a network from :func:`sc_coexpr.tl.coexpression`; a DataFrame labelled with gene
-        names; an array over the simulated genes; or None. Genes outside it are independent. A
+        The key of a network from :func:`sc_coexpr.tl.coexpression`, whose estimate is used,
+        shrunk if it was; a DataFrame labelled with gene names; an array over the simulated genes;
+        or None. Genes outside it are independent. A
         DataFrame or array is the correlation of the normals. A matrix that is not positive
         semi-definite is replaced by the nearest that is.
     threshold

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         products,
         rank,
         scores,
+        shrinkage,
         thinning,
         voom,
     )
@@ -31,6 +32,7 @@ __all__ = [
     "products",
     "rank",
     "scores",
+    "shrinkage",
     "thinning",
     "voom",
 ]
@@ -55,6 +57,9 @@ CURVE = 64
 
 SMALL_COUNT = 32
 """Counts below this are tallied one by one for the Gamma fit; larger ones are interpolated."""
+
+SIZE_BINS, SIZE_BEND = 256, 8.0
+"""For shrinkage, a pair of t standard errors falls in the bin `SIZE_BINS` · t / (t + bend)."""
 
 V_LIMIT, V_STEP = 7.0, 1 / 16
 """The range and step of the normal deviates at which a gene's Gamma quantile is tabulated."""
