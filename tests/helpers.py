@@ -41,3 +41,18 @@ def assert_same(found, expected, atol=1e-4):
 
 def upper(matrix):
     return np.asarray(matrix)[np.triu_indices(len(matrix), 1)]
+
+
+def margins(mean, shape):
+    """Return an object with the given Gamma margins, to simulate from."""
+    mean, shape = np.broadcast_arrays(mean, shape)
+    depth = np.random.default_rng(0).lognormal(0, 0.4, 300)
+    return AnnData(
+        obs=pd.DataFrame({"gamma_depth": depth}).rename(index=str),
+        var=pd.DataFrame({"gamma_mean": mean, "gamma_shape": shape}).rename(index="g{}".format),
+    )
+
+
+def places(adata, edges):
+    """Return the positions in `var` of each edge's first and second gene."""
+    return np.array([adata.var_names.get_indexer(edges[end]) for end in ("gene_1", "gene_2")])

@@ -57,21 +57,30 @@ def cscore(x, s, flavor):
     return _with_diagonal(estimate, z)
 
 
-def permutation_moments(u, strata):
+def permutation_moments(u, strata, log_depth=None):
     total = variance = third = 0
     for stratum in np.unique(strata):
         part = u[strata == stratum] - u[strata == stratum].mean(axis=0)
-        m, a, b = len(part), (part**2).sum(axis=0), (part**3).sum(axis=0)
+        m, b = len(part), (part**3).sum(axis=0)
+        df = m - 1
+        if log_depth is not None:
+            x = np.c_[np.ones(m), log_depth[strata == stratum]]
+            part, df = part - x @ np.linalg.lstsq(x, part)[0], m - 2
+        a = (part**2).sum(axis=0)
         total = total + part.T @ part
-        variance = variance + np.outer(a, a) / (m - 1)
+        variance = variance + np.outer(a, a) / df
         third = third + np.outer(b, b) * m / ((m - 1) * (m - 2))
     return total, variance, third
 
 
 def score_test(u, depth, autocorrelation=()):
     strata = depth_strata(depth)
-    total, variance, third = permutation_moments(u, strata)
-    local = np.array([u[strata == k].var(axis=0) for k in range(strata.max() + 1)])[strata]
+    total, variance, third = permutation_moments(u, strata, np.log(depth))
+    variance = variance + 1e-3 * np.outer(np.diag(total), np.diag(total)) / len(u)
+    local = np.empty_like(u)
+    for cells in (strata == k for k in range(strata.max() + 1)):
+        alone = permutation_moments(u[cells], strata[cells], np.log(depth[cells]))[0]
+        local[cells] = np.diag(alone) / cells.sum()
     for lag, rho in enumerate(autocorrelation, 1):
         cross = local[:-lag].T @ local[lag:]
         variance = variance + rho**2 * (cross + cross.T)
@@ -221,3 +230,39 @@ def cscore_error(x, s):
         squares = np.sum((terms - r * scales) ** 2) - terms.sum() ** 2 * (weights @ weights)
         error[j, k] = np.minimum(np.sqrt(squares / max(1 - 2 * scales @ scales, 1e-6)), 2)
     return error
+
+
+def cscore_adjusted(x, s, covariates):
+    """Return the estimates and the original z, by a least-squares fit for each gene and pair."""
+    d = np.c_[np.ones(len(s)), covariates - covariates.mean(axis=0)]
+    s, n_genes = s[:, None], x.shape[1]
+
+    def fit(scale, y, w):
+        z = scale * d
+        inverse = np.linalg.pinv(z.T / w @ z)
+        return inverse @ (z.T / w) @ y, inverse[0, 0]
+
+    def by_gene(scale, y, w):
+        w = np.broadcast_to(np.where(w > 0, w, 1), x.shape)
+        return np.transpose([fit(scale, y[:, j], w[:, j])[0] for j in range(n_genes)])
+
+    beta = by_gene(s, x, np.ones(1))
+    m = s * d @ beta
+    variance = by_gene(s**2, (x - m) ** 2 - m, np.ones(1))[0]
+    for _ in range(11):
+        before = beta[0] ** 2 / variance
+        t = np.median(before[before > 0])
+        beta = by_gene(s, x, m + s**2 * beta[0] ** 2 / t)
+        m = s * d @ beta
+        variance = by_gene(s**2, (x - m) ** 2 - m, (m + m**2 / t) ** 2)[0]
+        after = beta[0] ** 2 / variance
+        if np.quantile(np.abs(np.log(after / before)), 0.95) <= 0.05:
+            break
+    w, v = m + s**2 * beta[0] ** 2 / np.median(after), m + s**2 * variance
+    estimate, z = np.zeros((2, n_genes, n_genes))
+    for j, k in np.ndindex(n_genes, n_genes):
+        y = (x - m)[:, j] * (x - m)[:, k]
+        estimate[j, k] = fit(s**2, y, w[:, j] * w[:, k])[0][0] / np.sqrt(variance[j] * variance[k])
+        coefficients, error = fit(s**2, y, v[:, j] * v[:, k])
+        z[j, k] = coefficients[0] / np.sqrt(error)
+    return _with_diagonal(np.clip(estimate, -1, 1), z)

@@ -111,3 +111,16 @@ def test_a_bad_option_is_one_line(capsys):
     with pytest.raises(SystemExit, match="2"):
         run("--method", "pearson")
     assert len(capsys.readouterr().err.splitlines()) == 1
+
+
+def test_groups_and_covariates(adata, tmp_path, capsys):
+    adata.obs["type"], adata.obs["batch"] = np.resize(["NK/T", "=B"], 300), np.arange(300) % 3 == 0
+    adata.write_h5ad(tmp_path / "cells.h5ad")
+    options = ["--groupby", "type", "--covariate", "batch", "--depth", "depth", "--shrink"]
+    outputs = ["--edges", tmp_path / "e.csv", "--heatmap", tmp_path / "h.png"]
+    assert run(tmp_path / "cells.h5ad", *options, *outputs) == 0
+    scx.tl.coexpression(adata, groupby="type", covariates="batch", depth="depth")
+    sizes = {group: len(scx.get.edges(adata, group=group)) for group in ("=B", "NK/T")}
+    assert f"NK/T: {sizes['NK/T']} edges" in capsys.readouterr().out
+    written = pd.read_csv(tmp_path / "e.csv")["group"].value_counts().to_dict()
+    assert written == {"'=B": sizes["=B"], "NK/T": sizes["NK/T"]}

@@ -100,7 +100,6 @@ def test_strata_are_runs_of_at_least_20_cells(n_cells, spread):
     assert strata.max() + 1 >= min(10, n_cells // 20)
 
 
-@pytest.mark.filterwarnings("ignore:CS-CORE's gene variances")
 @given(
     st.integers(10, 80),
     st.floats(0.3, 1e4),
@@ -126,8 +125,9 @@ def test_rank_recovers_the_latent_correlation_through_zeros():
     assert_same(network(AnnData(counts), "rank", depth=np.ones(20_000))[0], truth, 0.03)
 
 
-def test_says_when_the_fit_does_not_settle(adata, monkeypatch):
+def test_says_when_the_fit_does_not_settle(adata, monkeypatch, caplog):
     monkeypatch.setattr(_cscore_fit, "MAX_PASSES", 1)
-    with pytest.warns(UserWarning, match="not settled"):
+    with caplog.at_level("INFO", "sc_coexpr"):
         scx.tl.coexpression(adata)
+    assert "not settled" in caplog.text
     assert not adata.uns["coexpr"]["converged"]

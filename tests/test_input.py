@@ -106,7 +106,7 @@ def test_values_that_are_not_counts(adata, method, spoil, found, container):
     ("options", "message"),
     [
         ({"layer": "count"}, "layer 'count'. Available: 'counts'"),
-        ({"depth": "dept"}, "Available: 'row_sums', 'depth'"),
+        ({"depth": "dept"}, "Available: 'row_sums', 'robust', 'depth'"),
         ({"mask_var": "kept"}, "Available: 'keep', 'level'"),
         ({"mask_var": "g1"}, "pass a list"),
         ({"mask_var": ["g1", "G22", "x"]}, "gene 'G22'. Nearest: 'g22'.*Also unknown: 'x'"),

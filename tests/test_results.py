@@ -96,10 +96,13 @@ def test_saving(result, kind, tmp_path):
         assert saved.uns[key]["params"] == result.uns[key]["params"]
 
 
-def test_format_1_still_opens():
-    saved = ad.read_h5ad(Path(__file__).parent / "saved" / "network_format_1.h5ad")
-    expected = pd.read_csv(Path(__file__).parent / "saved" / "network_format_1.csv")
-    pd.testing.assert_frame_equal(scx.get.edges(saved, max_padj=1), expected, check_dtype=False)
+@pytest.mark.parametrize("key", ["coexpr", "grouped", "targeted", "diff_coexpr"])
+def test_format_1_still_opens(key):
+    saved = ad.read_h5ad(Path(__file__).parent / "saved" / "format_1.h5ad")
+    expected = pd.read_csv(Path(__file__).parent / "saved" / "format_1.csv").query("key == @key")
+    found = scx.get.edges(saved, key=key, group="a/b" if key == "grouped" else None, max_padj=1)
+    expected = expected.drop(columns="key").dropna(axis=1, how="all").reset_index(drop=True)
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, check_like=True)
 
 
 def test_getter_errors(adata):

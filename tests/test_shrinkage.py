@@ -3,24 +3,14 @@
 import anndata as ad
 import naive
 import numpy as np
-import pandas as pd
 import pytest
-from helpers import assert_same, network, simulate, upper
+from helpers import assert_same, margins, network, places, simulate, upper
 from hypothesis import given
 from hypothesis import strategies as st
 
 import sc_coexpr as scx
 from sc_coexpr.stats._spectrum import leading_subspace
 from sc_coexpr.stats._workers import Workers
-
-
-def margins(mean, shape):
-    mean, shape = np.broadcast_arrays(mean, shape)
-    depth = np.random.default_rng(0).lognormal(0, 0.4, 300)
-    return ad.AnnData(
-        obs=pd.DataFrame({"gamma_depth": depth}).rename(index=str),
-        var=pd.DataFrame({"gamma_mean": mean, "gamma_shape": shape}).rename(index=str),
-    )
 
 
 def correlation(kind, n_genes):
@@ -95,7 +85,6 @@ def test_shrinking_changes_the_estimate_alone(adata, method, flavor, tmp_path):
     assert set(saved.varp) == {"coexpr", "coexpr_z"}
 
 
-@pytest.mark.filterwarnings("ignore:CS-CORE's gene variances")
 @given(
     st.integers(10, 200), st.integers(2, 30), st.floats(1, 1e6), st.sampled_from(["cscore", "rank"])
 )
@@ -151,7 +140,7 @@ def test_intervals_cover_the_truth(r, shape, mean, most):
         )
         scx.tl.coexpression(cells, se=True)
         edges = scx.get.edges(cells, max_padj=1)
-        edges = edges[edges["gene_1"].to_numpy(int) ^ 1 == edges["gene_2"].to_numpy(int)]
+        edges = edges[np.equal(*(places(cells, edges) // 2))]
         truth = cells.varp["true_coexpr"][0, 1]
         covered += list((edges["ci_low"] <= truth) & (truth <= edges["ci_high"]))
     assert 0.92 <= np.mean(covered) <= most

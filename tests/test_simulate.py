@@ -3,20 +3,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
-from helpers import assert_same, upper
+from helpers import assert_same, margins, upper
 from scipy import sparse, stats
 
 import sc_coexpr as scx
 from sc_coexpr.stats import _copula, _margins
-
-
-def margins(mean, shape):
-    mean, shape = np.broadcast_arrays(mean, shape)
-    names = [f"g{j}" for j in range(len(mean))]
-    return ad.AnnData(
-        obs=pd.DataFrame({"gamma_depth": [0.5, 1, 2]}, index=list("abc")),
-        var=pd.DataFrame({"gamma_mean": mean, "gamma_shape": shape}, index=names),
-    )
 
 
 @pytest.fixture

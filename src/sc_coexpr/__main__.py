@@ -14,6 +14,8 @@ import pandas as pd
 from anndata import AnnData, read_h5ad
 
 from . import __version__, datasets, get, pl, tl
+from ._anndata.groups import Label, label_of, title_of
+from ._anndata.stored import StoredNetwork
 from ._export import TABLE_SUFFIXES, write_edges
 
 _PLOT_SUFFIXES = (".png", ".pdf", ".svg")
@@ -40,10 +42,25 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         default="calibrated",
         help="default: calibrated",
     )
+    add("--groupby", action="append", metavar="COLUMN", help="one network a group; may be repeated")
+    add(
+        "--covariate",
+        action="append",
+        dest="covariates",
+        metavar="COLUMN",
+        help="an obs column to adjust for; may be repeated",
+    )
+    add(
+        "--target",
+        action="append",
+        dest="targets",
+        metavar="GENE",
+        help="test this gene against all others; may be repeated",
+    )
     add("--shrink", action="store_true", help="report shrunk estimates, which have less error")
     add("--se", action="store_true", help="add standard errors and 95%% intervals (cscore only)")
     add("--layer", help="the layer that holds the counts (default: X)")
-    add("--depth", metavar="COLUMN", help="an obs column, or row_sums (default: inferred)")
+    add("--depth", metavar="COLUMN", help="an obs column, row_sums or robust (default: inferred)")
     add("--n-top-genes", type=int, default=5000, metavar="N", help="genes to test (default: 5000)")
     add("--max-padj", type=float, default=0.05, metavar="FDR", help="default: 0.05")
     add("--top", type=int, default=20, metavar="N", help="pairs to print (default: 20)")
@@ -59,6 +76,8 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     args = parser.parse_args(argv)
     if not 0 <= args.max_padj <= 1:
         parser.error("--max-padj must lie between 0 and 1")
+    if args.heatmap and args.targets:
+        parser.error("--heatmap needs all pairs of its genes, so it cannot go with --target")
     if args.top < 0:
         parser.error("--top must not be negative")
     return args
@@ -100,7 +119,13 @@ def _read(path: Path | None) -> AnnData:
     return adata
 
 
-def _save(adata: AnnData, edges: pd.DataFrame, table: Path | None, plot: Path | None) -> None:
+def _save(
+    adata: AnnData,
+    groups: list[Label | None],
+    edges: pd.DataFrame,
+    table: Path | None,
+    plot: Path | None,
+) -> None:
     """Write drafts beside the outputs, and move them into place once all are whole."""
     with ExitStack() as stack:
         drafts = {
@@ -113,9 +138,12 @@ def _save(adata: AnnData, edges: pd.DataFrame, table: Path | None, plot: Path | 
         if plot is not None:
             from matplotlib.figure import Figure
 
-            figure = Figure(figsize=(9.3, 8.5), layout="constrained")
-            pl.heatmap(adata, ax=figure.subplots())
-            figure.savefig(drafts[plot], dpi=200)
+            columns = min(len(groups), 3)
+            rows = -(-len(groups) // columns)
+            figure = Figure(figsize=(9.3 * columns, 8.5 * rows), layout="constrained")
+            for place, group in enumerate(groups, 1):
+                pl.heatmap(adata, group=group, ax=figure.add_subplot(rows, columns, place))
+            figure.savefig(drafts[plot], dpi=200 if len(groups) == 1 else 100)
         for path, draft in drafts.items():
             draft.replace(path)
 
@@ -125,14 +153,25 @@ def _run(args: argparse.Namespace) -> None:
         if path is not None:
             _check_output(path, suffixes, args.file)
     adata = _read(args.file)
-    names = "method", "flavor", "shrink", "se", "layer", "depth", "n_top_genes", "n_jobs"
-    tl.coexpression(adata, **{name: getattr(args, name) for name in names})
-    edges = get.edges(adata, max_padj=args.max_padj)
-    _save(adata, edges, args.edges, args.heatmap)
-    record = adata.uns["coexpr"]
+    names = "method flavor shrink se layer depth groupby covariates targets n_top_genes n_jobs"
+    tl.coexpression(adata, **{name: getattr(args, name) for name in names.split()})
+    groups = [label_of(row) or None for row in adata.uns["coexpr"].get("groups", [()])]
+    tables = [get.edges(adata, group=group, max_padj=args.max_padj) for group in groups]
+    labelled = (
+        table.assign(group=title_of(group)) if group else table
+        for group, table in zip(groups, tables, strict=True)
+    )
+    _save(adata, groups, pd.concat(labelled), args.edges, args.heatmap)
+    for group, table in zip(groups, tables, strict=True):
+        _print(StoredNetwork(adata, "coexpr", group), table, args)
+
+
+def _print(network: StoredNetwork, edges: pd.DataFrame, args: argparse.Namespace) -> None:
     print(
-        f"{len(edges):,} edges at FDR {args.max_padj:g} among {record['n_genes']:,} genes in "
-        f"{record['n_cells']:,} cells ({args.method}; depth: {record['params']['depth']})"
+        f"{title_of(network.label)}: "
+        * bool(network.label)
+        + f"{len(edges):,} edges at FDR {args.max_padj:g} among {len(network.names):,} genes in "
+        f"{network.record['n_cells']:,} cells ({args.method}; depth: {network.params['depth']})"
     )
     if len(shown := edges.head(args.top)):
         formats = dict.fromkeys(shown.columns[2:], "{:.3f}")

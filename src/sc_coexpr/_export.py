@@ -21,7 +21,7 @@ def write_edges(edges: pd.DataFrame, path: Path) -> None:
         return
     guarded = {
         name: edges[name].astype("category").map(_guard_formula, na_action="ignore")
-        for name in _GENE_COLUMNS
+        for name in edges.columns.intersection([*_GENE_COLUMNS, "group"])
     }
     edges.assign(**guarded).to_csv(path, sep="," if suffix == ".csv" else "\t", index=False)
 

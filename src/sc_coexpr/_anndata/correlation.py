@@ -1,6 +1,6 @@
 """The correlation that a simulation is asked for."""
 
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from scipy import sparse
 from ..stats._nearest import checked_symmetric
 from ..stats._types import Array
 from .names import gene_mask, require_number, require_unique
-from .network import StoredNetwork
+from .stored import StoredNetwork
 
 Correlation: TypeAlias = str | pd.DataFrame | ArrayLike | None
 
@@ -27,7 +27,7 @@ class Requested(NamedTuple):
 
 
 def read_correlation(
-    adata: AnnData, correlation: Correlation, simulated: Array, threshold: float
+    adata: AnnData, correlation: Correlation, simulated: Array, threshold: float, group: Any = None
 ) -> Requested:
     """Resolve `correlation` for the genes `simulated`, and zero the entries below `threshold`."""
     require_number("threshold", threshold, 0, 1)
@@ -35,8 +35,13 @@ def read_correlation(
         return Requested(np.empty(0, np.intp), np.empty((0, 0)), None)
     method, names = None, adata.var_names[simulated]
     if isinstance(correlation, str):
-        network = StoredNetwork(adata, correlation)
-        method, matrix, rows = network.method, network["estimate"], network.names.get_indexer(names)
+        network = StoredNetwork(adata, correlation, group)
+        network.require("A simulation")
+        method, matrix, rows = (
+            network.params["method"],
+            network["estimate"],
+            network.names.get_indexer(names),
+        )
     elif isinstance(correlation, pd.DataFrame):
         labels = correlation.index
         if not labels.is_unique or sorted(map(str, labels)) != sorted(

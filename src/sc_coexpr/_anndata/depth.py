@@ -3,6 +3,7 @@
 A wrong depth is the easiest way to a false network, so a doubtful one is an error.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +17,10 @@ from . import logger
 from .counts import Counts, as_counts
 from .names import along, require
 from .recorded import matching_columns, recorded_columns
+from .sample import mean_shares
 
 _STORED_TOTALS = ("total_counts", "n_counts", "nCount_RNA", "seq_depth", "null_depth")
+_DOMINANT = 10
 _FEW_GENES = 5000
 _WELL_ABOVE = 1.1
 _DEEPEST_DROPPED = 6
@@ -32,20 +35,52 @@ class Depth(NamedTuple):
 
 
 def read_depth(
-    adata: AnnData, depth: str | ArrayLike | None, counts: Counts, workers: Workers
+    adata: AnnData,
+    depth: str | ArrayLike | None,
+    counts: Counts,
+    workers: Workers,
+    groups: Iterable[Array] | None = None,
 ) -> Depth:
-    """Resolve the `depth` parameter."""
+    """Resolve the `depth` parameter. The robust depth is found within each of `groups` of cells."""
     if depth is None:
         result = _infer(adata, counts, workers)
     elif not isinstance(depth, str):
         result = _given(along(adata.obs_names, depth, "depth", "cell"), "array")
     elif depth == "row_sums":
         result = Depth(counts.row_sums, "row_sums")
+    elif depth == "robust":
+        result = _robust(
+            _infer(adata, counts, workers), counts, groups or [np.arange(adata.n_obs)], workers
+        )
     else:
-        require("depth column", depth, ["row_sums", *adata.obs.columns])
+        require("depth column", depth, ["row_sums", "robust", *adata.obs.columns])
         result = _given(adata.obs[depth], f"obs[{depth!r}]")
     logger.info("Depth: %s.", result.source)
     return result
+
+
+def parameter_of(source: str, adata: AnnData) -> str | None:
+    """Return the `depth` parameter that finds a depth again, or None to infer it anew.
+
+    Row sums are inferred anew, since genes may have been cut since.
+    """
+    columns = {f"obs[{name!r}]": name for name in adata.obs}
+    return "robust" if source == "robust" else columns.get(source)
+
+
+def _robust(total: Depth, counts: Counts, groups: Iterable[Array], workers: Workers) -> Depth:
+    """Leave out each group's dominant genes: ten, or a tenth of the genes if that is fewer."""
+    # A simulation's true depth is no sum of the counts, so none can be taken off it.
+    is_sum = total.source != "obs['seq_depth']" and np.all(
+        total.values >= counts.row_sums * (1 - 1e-6)
+    )
+    values = (total.values if is_sum else counts.row_sums).copy()
+    for cells in groups:
+        shares = mean_shares(counts.matrix, cells, values, workers)
+        dominant = np.argsort(-shares, kind="stable")[: min(_DOMINANT, len(shares) // 10)]
+        block = counts.matrix.block(cells, dominant, np.float64)
+        values[cells] -= np.bincount(block.cells, block.counts, len(cells))
+    return Depth(np.maximum(values, 0), "robust")
 
 
 def _numbers(column: pd.Series) -> Array:
@@ -118,6 +153,11 @@ def _fault(adata: AnnData, name: str, total: Array, row_sums: Array) -> str | No
     """Say why a stored total cannot be the depth of these counts."""
     if not np.isfinite(total).all():
         return "has missing values"
+    outdated = "does not follow these counts, as if they were downsampled since"
+    if name in recorded_columns(adata):
+        return outdated
+    if name == "seq_depth":  # of simulations that were joined: a true depth, and no sum of counts
+        return outdated if _outdated(adata, total, row_sums) else None
     if np.any(total != np.floor(total)):
         return "is not whole-numbered, so it was computed on normalised data"
     if total.std() < 0.01 * total.mean():
@@ -125,8 +165,8 @@ def _fault(adata: AnnData, name: str, total: Array, row_sums: Array) -> str | No
     # A total that was saved in float32 can be a little under the true sum.
     if np.any(total < row_sums * (1 - 1e-6)) or not np.any(total > row_sums):
         return "is not above the row sums"
-    if name in recorded_columns(adata) or _outdated(adata, total, row_sums):
-        return "does not follow these counts, as if they were downsampled since"
+    if _outdated(adata, total, row_sums):
+        return outdated
     return None
 
 

@@ -19,6 +19,10 @@ class UnknownNameError(KeyError, ValueError):
         return str(self.args[0])
 
 
+class TooFewError(ValueError):
+    """Too few cells or genes. In a call with groups, that group is skipped instead."""
+
+
 def listing(names: Iterable[Any]) -> str:
     """Quote some names, and count the rest."""
     quoted = [repr(str(name)) for name in names]

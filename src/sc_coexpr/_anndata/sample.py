@@ -8,10 +8,11 @@ import pandas as pd
 from anndata import AnnData
 
 from ..stats._counts import CountMatrix, Sample
+from ..stats._covariates import Covariates
 from ..stats._types import Array
 from ..stats._workers import Workers
 from . import logger
-from .names import along, gene_mask, require_integer, unknown
+from .names import TooFewError, along, gene_mask, require_integer, unknown
 
 MaskVar: TypeAlias = str | Iterable[str] | Iterable[bool] | None
 
@@ -50,34 +51,47 @@ def _mask(adata: AnnData, mask_var: MaskVar) -> Array:
     return np.asarray(along(adata.var_names, values, name, "gene").isin([True]))
 
 
-def cells_with_depth(depth: Array, *, keep_empty: bool = False) -> Array:
-    """Return the cells whose depth is above 0, or all of them with `keep_empty`."""
-    cells = np.flatnonzero(depth > 0)
-    if len(cells) < MIN_CELLS:
-        raise ValueError(
-            f"Too few cells: {len(cells)} have a depth above 0, and at least {MIN_CELLS} must."
+def cells_with_depth(
+    depth: Array, cells: Array | None = None, *, keep_empty: bool = False
+) -> Array:
+    """Return those of `cells`, or of all, with a depth above 0; with `keep_empty`, any."""
+    cells = np.arange(len(depth)) if cells is None else cells
+    kept = cells[depth[cells] > 0]
+    if len(kept) < MIN_CELLS:
+        raise TooFewError(
+            f"Too few cells: {len(kept)} have a depth above 0, and at least {MIN_CELLS} must."
         )
-    if n_empty := len(depth) - len(cells):
+    if n_empty := len(cells) - len(kept):
         action = "Kept, as all zeros," if keep_empty else "Left out"
         logger.info("%s %s cells with depth 0.", action, f"{n_empty:,}")
-    return np.arange(len(depth)) if keep_empty else cells
+    return cells if keep_empty else kept
+
+
+def mean_shares(matrix: CountMatrix, cells: Array, depth: Array, workers: Workers) -> Array:
+    """Return a multiple of each gene's mean count / depth in `cells`."""
+    cells = cells[depth[cells] > 0]
+    weights = depth[cells].max(initial=0) / depth[cells]
+    # float32 keeps rounding from deciding between genes that are tied.
+    return matrix.column_sums(cells, weights, workers).astype(np.float32)
 
 
 def top_genes(
-    matrix: CountMatrix, depth: Array, allowed: Array, n_top_genes: int | None, workers: Workers
+    matrix: CountMatrix,
+    cells: Array,
+    depth: Array,
+    allowed: Array,
+    n_top_genes: int | None,
+    workers: Workers,
 ) -> Array:
     """Return the allowed, detected genes with the highest mean count / depth, in `var` order."""
     if n_top_genes is not None:
         require_integer("n_top_genes", n_top_genes, 2)
-    cells = np.flatnonzero(depth > 0)
-    # float32 keeps rounding from deciding between genes that are tied.
-    level = matrix.column_sums(cells, depth.max() / depth[cells], workers).astype(np.float32)
+    level = mean_shares(matrix, cells, depth, workers)
     detected = np.flatnonzero(allowed & (level > 0))
     genes = np.sort(detected[np.argsort(-level[detected], kind="stable")[:n_top_genes]])
     if len(genes) < 2:
-        raise ValueError(
-            f"Too few genes: {len(genes)} of the {allowed.sum():,} allowed are detected in any "
-            "cell, and at least 2 must be."
+        raise TooFewError(
+            f"Too few genes: {len(genes)} of those allowed are detected, and at least 2 must be."
         )
     logger.info(
         "Chose %s of %s genes (%s allowed and detected).",
@@ -87,8 +101,17 @@ def top_genes(
 
 
 def make_sample(
-    adata: AnnData, matrix: CountMatrix, cells: Array, genes: Array, depth: Array
+    adata: AnnData,
+    matrix: CountMatrix,
+    cells: Array,
+    genes: Array,
+    depth: Array,
+    covariates: Covariates | None = None,
+    targets: Array | None = None,
 ) -> Sample:
     """Sort the cells by depth. A hash of the names breaks ties: files come sorted by cluster."""
-    hashes = pd.util.hash_array(adata.obs_names.to_numpy(object), categorize=False)
-    return Sample.by_depth(matrix, cells, genes, depth, hashes)
+    hashes = pd.util.hash_array(adata.obs_names[cells].to_numpy(object), categorize=False)
+    order = np.lexsort((hashes, depth[cells], *([covariates.batches] if covariates else [])))
+    cells, flags = cells[order], np.zeros(len(genes), bool) if targets is None else targets[genes]
+    scaled = depth[cells] / depth[cells].mean()
+    return Sample(matrix, cells, genes, scaled, flags, covariates and covariates.take(order))

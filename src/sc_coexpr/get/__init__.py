@@ -2,5 +2,6 @@
 
 from ._edges import edges
 from ._matrix import matrix
+from ._modules import modules
 
-__all__ = ["edges", "matrix"]
+__all__ = ["edges", "matrix", "modules"]

@@ -1,23 +1,41 @@
 """A network as a list of pairs."""
 
 from collections.abc import Iterable
+from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from .._anndata.names import require_number
-from .._anndata.network import StoredNetwork
+from .._anndata.stored import StoredNetwork
 from ..stats._fdr import look_up, pvalues
 from ..stats._types import Array
 
 _Z_95 = 1.959964
 
 
+def _pairs(network: StoredNetwork, wanted: Array, least_z: float) -> tuple[Array, Array]:
+    """Return the row and the column of each pair with a wanted gene whose z is large enough."""
+    z, free = network["z"], np.ones(len(wanted), bool)
+    rows = np.argsort(~wanted[network.rows], kind="stable")
+    if len(rows) == len(wanted):
+        rows = rows[: wanted.sum()]
+    # A pair whose genes both have a row is listed in the first that is visited.
+    partners = [np.empty(0, np.intp)]
+    for row, gene in zip(rows, network.rows[rows], strict=True):
+        free[gene] = False
+        candidates = free if wanted[gene] else free & wanted
+        partners.append(np.flatnonzero((np.abs(z[row]) >= least_z) & candidates))
+    return np.repeat(rows, [len(each) for each in partners[1:]]), np.concatenate(partners)
+
+
 def edges(
     adata: AnnData,
     *,
     key: str = "coexpr",
+    group: Any = None,
     genes: str | Iterable[str] | None = None,
     max_padj: float | None = 0.05,
 ) -> pd.DataFrame:
@@ -29,8 +47,11 @@ def edges(
         An object that :func:`sc_coexpr.tl.coexpression` has run on.
     key
         The `key_added` of that call.
+    group
+        The group, after a call with `groupby`: its label, or a tuple of one for each column.
     genes
-        Keep the pairs that have at least one of these genes, which then comes first.
+        Keep the pairs that have at least one of these genes, which then comes first, unless the
+        other is a target.
     max_padj
         The false discovery rate, over all the pairs that were tested. 1 or None keeps every pair.
 
@@ -39,7 +60,8 @@ def edges(
     One row a pair: `gene_1`, `gene_2`, `estimate`, `z`, `pvalue` and `padj`. The estimate is NaN
     where it is undefined, as ``var["coexpr_undefined"]`` flags. After ``shrink=True`` there is also
     `unshrunk`. After ``se=True`` there are `se`, and the 95% interval from `ci_low` to `ci_high`,
-    both for the unshrunk estimate.
+    both for the unshrunk estimate. A differential network adds `corr_reference` and `corr_group`,
+    and each gene's mean count in each condition, from `mean_1_reference` to `mean_2_group`.
 
     Examples
     --------
@@ -49,24 +71,16 @@ def edges(
     True
     """
     require_number("max_padj", level := 1 if max_padj is None else max_padj, 0, 1)
-    network = StoredNetwork(adata, key)
-    size, z = len(network.names), network["z"]
-    rows = np.arange(size) if genes is None else network.locate(genes)
-    least = network.fdr.threshold(level)
-
-    # A pair of two wanted genes is listed in the row of the earlier one.
-    free = np.ones(size, bool)
-    partners = [np.empty(0, np.intp)]
-    for row in rows:
-        free[row] = False
-        partners.append(np.flatnonzero((np.abs(z[row]) >= least) & free))
-    first, second = np.repeat(rows, [len(each) for each in partners[1:]]), np.concatenate(partners)
-
-    z = z[first, second]
+    network = StoredNetwork(adata, key, group)
+    wanted = np.full(len(network.names), genes is None)
+    if genes is not None:
+        wanted[network.locate(genes)] = True
+    rows, second = _pairs(network, wanted, network.fdr.threshold(level))
+    first, z = network.rows[rows], network["z"][rows, second]
     order = np.argsort(-np.abs(z), kind="stable")
 
     def column(name: str, missing: Array) -> Array:
-        values = network[name][first, second]
+        values = network[name][rows, second]
         values[missing[first] | missing[second]] = np.nan
         return values[order]
 
@@ -79,7 +93,15 @@ def edges(
         "pvalue": look_up(pvalues, z),
         "padj": look_up(network.fdr.adjust, z),
     }
-    columns |= {name: column(name, network.undefined) for name in network.extras}
+    if network.is_differential:
+        columns |= {
+            name: column(name, network.by_gene[name.replace("corr", "mean")] == 0)
+            for name in network.extras
+        }
+        for (number, gene), side in product(enumerate((first, second), 1), ("reference", "group")):
+            columns[f"mean_{number}_{side}"] = network.by_gene[f"mean_{side}"][gene[order]]
+    else:
+        columns |= {name: column(name, network.undefined) for name in network.extras}
     if "se" in columns:
         centre, reach = columns.get("unshrunk", columns["estimate"]), _Z_95 * columns["se"]
         # fmax and fmin pass over NaN, so an undefined estimate gets the whole range.

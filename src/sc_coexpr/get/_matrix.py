@@ -1,21 +1,24 @@
 """A network as a square table."""
 
-from typing import Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from .._anndata.names import require
-from .._anndata.network import StoredNetwork
+from .._anndata.stored import StoredNetwork
 from ..stats._fdr import look_up, pvalues
+
+Value = Literal["estimate", "z", "pvalue", "padj", "unshrunk", "se", "corr_reference", "corr_group"]
 
 
 def matrix(
     adata: AnnData,
-    value: Literal["estimate", "z", "pvalue", "padj", "unshrunk", "se"] = "estimate",
+    value: Value = "estimate",
     *,
     key: str = "coexpr",
+    group: Any = None,
 ) -> pd.DataFrame:
     """Return one value for every pair of tested genes.
 
@@ -26,14 +29,18 @@ def matrix(
     value
         ``"padj"`` is the Benjamini-Hochberg adjustment over all the pairs that were tested,
         whichever genes have been dropped since. ``"unshrunk"`` is the estimate before shrinkage,
-        and ``"se"`` its standard error, after a call with ``se=True``.
+        and ``"se"`` its standard error, after a call with ``se=True``. ``"corr_reference"``
+        and ``"corr_group"`` are the two sides of a differential network.
     key
         The `key_added` of that call.
+    group
+        The group, after a call with `groupby`: its label, or a tuple of one for each column.
 
     Returns
     -------
-    A square table in `var` order. Its diagonal is 1, or 0 for z and se. Genes flagged in
-    ``var["coexpr_undefined"]`` have the unshrunk estimate 0, and the error NaN.
+    A square table in `var` order; with targets, their rows alone. A gene with itself has the
+    correlation 1, and z and se of 0. Genes flagged in ``var["coexpr_undefined"]`` have the unshrunk
+    estimate 0, and the error NaN.
 
     Examples
     --------
@@ -42,12 +49,14 @@ def matrix(
     >>> round(float(scx.get.matrix(adata).loc["CD79A", "CD79B"]), 1)
     0.7
     """
-    require("value", value, ("estimate", "z", "pvalue", "padj", "unshrunk", "se"))
-    network = StoredNetwork(adata, key)
+    require("value", value, get_args(Value))
+    network = StoredNetwork(adata, key, group)
     if value in ("pvalue", "padj"):
         values = look_up(pvalues if value == "pvalue" else network.fdr.adjust, network["z"])
     else:
         values = np.array(network[value])
     if value == "se":
-        values[network.undefined] = values[:, network.undefined] = np.nan
-    return pd.DataFrame(values, index=network.names, columns=network.names, copy=False)
+        values[network.undefined[network.rows]] = values[:, network.undefined] = np.nan
+    return pd.DataFrame(
+        values, index=network.names[network.rows], columns=network.names, copy=False
+    )

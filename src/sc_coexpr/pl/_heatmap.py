@@ -1,14 +1,18 @@
-"""The clustered heatmap of a network."""
+"""Clustered heatmaps of networks."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
-from .._anndata.network import StoredNetwork
+from .._anndata.groups import title_of
+from .._anndata.names import require_integer
+from .._anndata.stored import StoredNetwork
 from ..stats._types import Array
 from ._figure import panels
+from ._modules import Modules
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,12 +25,14 @@ def heatmap(
     adata: AnnData,
     *,
     key: str = "coexpr",
+    group: Any = None,
     genes: Iterable[str] | None = None,
     n_genes: int | None = 60,
+    modules: str | None = None,
     ax: "Axes | None" = None,
     show: bool | None = None,
 ) -> "Axes":
-    """Draw the estimates, with genes clustered by average linkage.
+    """Draw the estimates, with genes clustered by average linkage, and bars for any modules.
 
     Pairs whose estimate is undefined are grey. Genes are named as long as the names are legible.
 
@@ -34,13 +40,16 @@ def heatmap(
     ----------
     adata
         An object that :func:`sc_coexpr.tl.coexpression` has run on.
-    key
-        The `key_added` of that call.
+    key, group
+        The network, as in :func:`sc_coexpr.get.edges`.
     genes
         The genes to draw.
     n_genes
-        Without `genes`, draw this many: those whose best edge has the strongest evidence. None
-        draws all that were tested.
+        Without `genes`, draw this many: those whose best edge has the strongest evidence, taken
+        from each module in turn. None draws all that were tested.
+    modules
+        The `key_added` of :func:`sc_coexpr.tl.gene_modules`. By default ``"module"``, if those
+        modules were found in this network.
     ax
         Where to draw; by default, in a new figure.
     show
@@ -58,51 +67,160 @@ def heatmap(
     >>> scx.pl.heatmap(adata, n_genes=40, show=False).get_title()
     '40 of 765 tested genes'
     """
-    from matplotlib import colormaps
-
-    network = StoredNetwork(adata, key)
-    rows = _strongest(network, n_genes) if genes is None else network.locate(genes)
-    if len(rows) < 2:
-        raise ValueError(f"A heatmap needs at least 2 tested genes, and there are {len(rows)}.")
-    estimate = network["estimate"]
-    rows = rows[_cluster_order(estimate[np.ix_(rows, rows)])]
-    values, undefined = estimate[np.ix_(rows, rows)], network.missing[rows]
-    values[undefined] = values[:, undefined] = np.nan
-
-    side = float(np.clip(2.5 + 0.1 * len(rows), 4.5, 9))
-    with panels(ax, show, size=(side + 0.8, side)) as (ax,):
-        colours = colormaps["RdBu_r"].with_extremes(bad="0.8")
-        image = ax.imshow(values, cmap=colours, vmin=-1, vmax=1, interpolation_stage="data")
-        bar = ax.figure.colorbar(image, ax=ax, shrink=0.5, ticks=[-1, -0.5, 0, 0.5, 1])
-        bar.set_label(_METHOD_NAMES[network.method] + ", shrunk" * ("unshrunk" in network.extras))
-        ax.set_title(f"{len(rows):,} of {len(network.names):,} tested genes")
-        ax.grid(visible=False)
-        _name_genes(ax, network.names[rows].tolist())
+    network = StoredNetwork(adata, key, group)
+    network.require("A heatmap", correlations=False)
+    found = Modules(adata, network, key, modules)
+    rows = (
+        _strongest(_evidence(network), found.codes, n_genes)
+        if genes is None
+        else network.locate(genes)
+    )
+    order = _cluster_order(network["estimate"][np.ix_(rows, rows)])
+    # Genes in no module go last.
+    rows = rows[order][np.argsort(found.codes[rows[order]].astype(np.uint32), kind="stable")]
+    side = _side(len(rows))
+    with panels(ax, show, size=(side + 1, side)) as (ax,):
+        label = "Change in correlation" if network.is_differential else _scale_label(network)
+        _draw(ax, _values(network, "estimate", rows), network.names[rows], label)
+        if (found.codes[rows] >= 0).any():
+            _module_bars(ax, found, rows)
+        title = f"{len(rows):,} of {len(network.names):,} tested genes"
+        ax.set_title(
+            f"{title_of(network.label)}: {title}" if network.label else title, parse_math=False
+        )
     return ax
 
 
-def _strongest(network: StoredNetwork, n_genes: int | None) -> Array:
-    if n_genes is not None and n_genes < 2:
-        raise ValueError(f"n_genes must be at least 2, or None for all genes: {n_genes!r}")
+def compare_groups(
+    adata: AnnData,
+    groups: Sequence[Any] | None = None,
+    *,
+    key: str = "coexpr",
+    genes: Iterable[str] | None = None,
+    n_genes: int | None = 40,
+    ax: "Sequence[Axes] | None" = None,
+    show: bool | None = None,
+) -> "list[Axes]":
+    """Draw the networks of two or more groups side by side, with their genes in one order.
+
+    Parameters
+    ----------
+    adata
+        An object that :func:`sc_coexpr.tl.coexpression` has run on with `groupby`.
+    groups
+        The groups. Leave it out for a differential network, whose two conditions are then drawn.
+    key, genes, n_genes, ax, show
+        As in :func:`heatmap`, among the genes that every group tested, with one Axes a group.
+
+    Returns
+    -------
+    The Axes.
+
+    Examples
+    --------
+    >>> import sc_coexpr as scx
+    >>> adata = scx.datasets.pbmc()
+    >>> adata = adata[adata.obs["cell_type"].isin(["Dendritic", "CD19+ B"])].copy()
+    >>> scx.tl.coexpression(adata, groupby="cell_type")
+    >>> len(scx.pl.compare_groups(adata, ["Dendritic", "CD19+ B"], show=False))
+    2
+    """
+    if groups is None and (network := StoredNetwork(adata, key)).is_differential:
+        sides = [(network, f"corr_{s}", network.params[s]) for s in ("reference", "group")]
+    elif groups is None or isinstance(groups, str) or len(groups) < 2:
+        raise ValueError("groups must list at least two groups of a network that is by group.")
+    else:
+        networks = [StoredNetwork(adata, key, group) for group in groups]
+        sides = [(each, "estimate", title_of(each.label)) for each in networks]
+    first = sides[0][0]
+    first.require("A heatmap", correlations=False)
+    if genes is None:
+        evidence = pd.concat(
+            [pd.Series(_evidence(n), n.names) for n, *_ in sides], axis=1, join="inner"
+        )
+        names = evidence.index[
+            _strongest(evidence.max(axis=1).to_numpy(), np.full(len(evidence), -1), n_genes)
+        ]
+    else:
+        names = first.names[first.locate(genes)]
+    matrices = [_values(network, name, network.locate(names)) for network, name, _ in sides]
+    order = _cluster_order(np.nan_to_num(matrices).mean(axis=0))
+    side = min(_side(len(names)), 6.5)
+    with panels(ax, show, len(sides), size=(side + 0.5, side)) as axes:
+        for panel, values, (_, _, title) in zip(axes, matrices, sides, strict=True):
+            label = _scale_label(first) if panel is axes[-1] else None
+            _draw(panel, values[np.ix_(order, order)], names[order], label)
+            panel.set_title(title, parse_math=False)
+    return axes
+
+
+def _side(n_genes: int) -> float:
+    return float(np.clip(2.5 + 0.1 * n_genes, 4.5, 9))
+
+
+def _scale_label(network: StoredNetwork) -> str:
+    return _METHOD_NAMES[network.params["method"]] + ", shrunk" * ("unshrunk" in network.extras)
+
+
+def _evidence(network: StoredNetwork) -> Array:
+    """Return the largest absolute z of each gene, or −1 if it has no estimate."""
     z = network["z"]
-    best = np.maximum(z.max(axis=1, initial=0), -z.min(axis=1, initial=0))
-    return np.sort(np.lexsort((-best, network.missing))[:n_genes])
+    return np.where(
+        network.missing, -1, np.maximum(z.max(axis=1, initial=0), -z.min(axis=1, initial=0))
+    )
+
+
+def _strongest(evidence: Array, modules: Array, n_genes: int | None) -> Array:
+    if n_genes is not None:
+        require_integer("n_genes", n_genes, 2)
+    turn = pd.Series(evidence).groupby(modules).rank("first", ascending=False)
+    return np.sort(np.lexsort((turn, modules < 0))[:n_genes])
+
+
+def _values(network: StoredNetwork, name: str, rows: Array) -> Array:
+    values, missing = network[name][np.ix_(rows, rows)], network.missing[rows]
+    values[missing] = values[:, missing] = np.nan
+    return values
 
 
 def _cluster_order(correlation: Array) -> Array:
     from scipy.cluster.hierarchy import leaves_list, linkage
     from scipy.spatial.distance import squareform
 
-    distance = 1 - squareform(correlation, checks=False)
+    if len(correlation) < 2:
+        raise ValueError(f"A heatmap needs at least 2 tested genes, not {len(correlation)}.")
+    distance = 2 - squareform(correlation, checks=False)
     # The optimal ordering of leaves takes cubic time.
     return leaves_list(linkage(distance, "average", optimal_ordering=len(correlation) <= 300))
 
 
-def _name_genes(ax: "Axes", names: list[str]) -> None:
-    points = min(ax.bbox.size) * 72 / ax.figure.dpi
-    size = min(0.85 * points / len(names), 10)
-    if size < _SMALLEST_FONT:
-        names = []
-    ax.set_xticks(range(len(names)), names, rotation=90, fontsize=size, parse_math=False)
-    ax.set_yticks(range(len(names)), names, fontsize=size, parse_math=False)
+def _draw(ax: "Axes", values: Array, names: pd.Index, scale_label: str | None) -> None:
+    from matplotlib import colormaps
+
+    colours = colormaps["RdBu_r"].with_extremes(bad="0.8")
+    # Many genes share a pixel, which must not turn grey for one that is undefined.
+    crowded = len(values) > 300
+    image = ax.imshow(
+        values, cmap=colours, vmin=-1, vmax=1, interpolation_stage="rgba" if crowded else "data"
+    )
+    if scale_label:
+        ax.figure.colorbar(image, ax=ax, shrink=0.5, ticks=[-1, -0.5, 0, 0.5, 1], label=scale_label)
+    size = min(0.85 * min(ax.bbox.size) * 72 / ax.figure.dpi / len(names), 10)
+    shown = names.tolist() if size >= _SMALLEST_FONT else []
+    ax.set_xticks(range(len(shown)), shown, rotation=90, fontsize=size, parse_math=False)
+    ax.set_yticks(range(len(shown)), shown, fontsize=size, parse_math=False)
     ax.tick_params(length=0)
+    ax.grid(visible=False)
+
+
+def _module_bars(ax: "Axes", modules: Modules, rows: Array) -> None:
+    bars = ax.inset_axes((1.005, 0, 0.025, 1), ylim=ax.get_ylim(), xlim=(0, 1))
+    bars.set_axis_off()
+    codes, starts, sizes = np.unique(modules.codes[rows], return_index=True, return_counts=True)
+    for code, start, size, colour in zip(
+        codes, starts, sizes, modules.colours(rows[starts]), strict=True
+    ):
+        if code >= 0:
+            bars.axhspan(start - 0.5, start + size - 0.5, color=colour, linewidth=0)
+            if size >= len(rows) / 65:
+                bars.text(1.3, start + (size - 1) / 2, modules.names[code], va="center", fontsize=8)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from . import _kernels
+from ._covariates import Covariates
 from ._types import Array, Matrix
 from ._workers import Result, Workers, spans
 
@@ -75,15 +76,16 @@ class CountMatrix:
 
         return sums, all(workers.map(add, self.spans(self.n_cells), "checking counts"))
 
-    def n_detected(self, workers: Workers) -> Array:
-        """Return each gene's number of non-zeros."""
+    def n_detected(self, workers: Workers, cells: Array | None = None) -> Array:
+        """Return each gene's number of non-zeros in `cells`, or in all."""
+        chosen = np.arange(self.n_cells) if cells is None else cells
 
         def add(rows: slice) -> Array:
-            sizes, cells = np.zeros(self.n_genes, np.int64), np.arange(rows.start, rows.stop)
-            _kernels.counts.count_entries(self.indptr, self.indices, self.data, cells, sizes)
+            sizes = np.zeros(self.n_genes, np.int64)
+            _kernels.counts.count_entries(self.indptr, self.indices, self.data, chosen[rows], sizes)
             return sizes
 
-        parts = workers.stream(add, self.spans(self.n_cells), "counting zeros")
+        parts = workers.stream(add, self.spans(len(chosen)), "counting zeros")
         return sum(parts, np.zeros(self.n_genes, np.int64))
 
     def column_sums(self, cells: Array, weights: Array, workers: Workers) -> Array:
@@ -130,20 +132,26 @@ def add_up(parts: Iterator[tuple[Array, ...]]) -> tuple[Array, ...]:
 
 @dataclass(frozen=True)
 class Sample:
-    """The cells and genes of one network. Cells are in order of depth, and depth has mean 1."""
+    """The cells and genes of one network.
+
+    Cells are in order of depth, within batches if there are covariates. Depth has mean 1.
+    """
 
     matrix: CountMatrix
     cells: Array
     genes: Array
     depth: Array
+    targets: Array
+    """A flag for each gene. If any is set, only pairs with such a gene are wanted."""
+    covariates: Covariates | None = None
 
-    @classmethod
-    def by_depth(
-        cls, matrix: CountMatrix, cells: Array, genes: Array, depth: Array, tie_break: Array
-    ) -> "Sample":
-        """Sort `cells` by `depth`, then by `tie_break`; both have one value a matrix row."""
-        cells = cells[np.lexsort((tie_break[cells], depth[cells]))]
-        return cls(matrix, cells, genes, depth[cells] / depth[cells].mean())
+    @property
+    def batches(self) -> Array:
+        return (
+            np.zeros(len(self.cells), np.intp)
+            if self.covariates is None
+            else self.covariates.batches
+        )
 
     def scan(
         self, function: Callable[[slice, Rows], Result], workers: Workers, label: str

@@ -7,15 +7,24 @@ import numpy as np
 
 from . import _kernels
 from ._counts import Block, Sample
+from ._cscore_adjusted import cscore_adjusted
 from ._cscore_error import ErrorSums
-from ._cscore_fit import GeneFit, fit_genes, weight
+from ._cscore_fit import fit_genes, weight
 from ._depth_nodes import DepthNodes
-from ._dispersion import moderated_dispersion
 from ._kernels import PANEL
 from ._network import Network, Options, finish_network
-from ._pairs import LowRank, PairMatrix, Tile, aligned, from_panels, genes_of, n_panels, padded
+from ._pairs import (
+    Layout,
+    LowRank,
+    PairMatrix,
+    Tile,
+    aligned,
+    from_panels,
+    genes_of,
+    n_panels,
+    padded,
+)
 from ._score_test import ScoreTest
-from ._shrinkage import Noise
 from ._types import Array
 from ._workers import Workers
 
@@ -41,13 +50,13 @@ class _ResidualProducts:
     def __init__(
         self,
         nodes: DepthNodes,
-        order: Array,
+        layout: Layout,
         n_dense: int,
         mean: Array,
         damping: Array,
         dispersion: Array | float = 0.0,
     ) -> None:
-        self.sums = PairMatrix(order)
+        self.sums, order = PairMatrix(layout), layout.order
         self._nodes, self._n_dense = nodes, n_dense
         self._model = padded(np.array(np.broadcast_arrays(mean, damping, dispersion))[:, order])
         self._at_nodes = np.zeros((len(nodes.depth), self._model.shape[1]), np.float32)
@@ -100,22 +109,27 @@ def cscore(sample: Sample, options: Options, workers: Workers) -> Network:
     z = Σ u_j u_k / sqrt(μ_j μ_k Σ g_j g_k); the calibrated one floors σ² at 0 and hands the
     cube-root form of u to `ScoreTest`.
     """
+    if sample.covariates is not None:
+        return cscore_adjusted(sample, sample.covariates, options, workers)
     nodes = DepthNodes(sample.depth)
-    fit = fit_genes(sample, nodes, workers)
+    fit, n_detected = fit_genes(sample, nodes, workers)
     original = options.flavor == "original"
     common_damping = fit.mean / fit.shape
     own_damping = (fit.variance if original else np.maximum(fit.variance, 0)) / fit.mean
-    dense = fit.n_detected > _DENSE_SHARE * len(sample.cells)
+    dense = n_detected > _DENSE_SHARE * len(sample.cells)
     dense |= own_damping * sample.depth.max() < _NEAR_POLE
-    order = np.lexsort((-fit.n_detected, ~dense))
+    layout = Layout.of(sample.targets, -n_detected, ~dense)
+    order = layout.order
 
-    products = partial(_ResidualProducts, nodes, order, n_panels(int(dense.sum())))
+    products = partial(
+        _ResidualProducts, nodes, layout, n_panels(int(np.sum(dense | sample.targets)))
+    )
     covariances = products(fit.mean, common_damping)
     scores = products(fit.mean, own_damping, 0.0 if original else own_damping / fit.mean)
     # With no counts and a mean of −1, the residual is the weight itself.
     information = products(-np.ones_like(fit.mean), own_damping) if original else None
-    test = ScoreTest(sample.depth, len(order))
-    errors = ErrorSums(fit, nodes, order) if options.se else None
+    test = ScoreTest(sample.depth, len(order), sample.batches)
+    errors = ErrorSums(fit, nodes, layout) if options.se else None
     for cells, block in sample.blocks(workers, "summing pairs", order):
         depth, basis = sample.depth[cells], nodes.block(cells)
         residuals = aligned((n_panels(len(order)), len(depth), PANEL), np.float32)
@@ -136,7 +150,7 @@ def cscore(sample: Sample, options: Options, workers: Workers) -> Network:
     to_z = _original_test(information, fit.mean[order]) if information else test.finisher()
 
     to_error = errors.finisher() if errors else None
-    noise, inverse_total = _noise(fit) if options.shrink else (None, inverse_sd)
+    noise, inverse_total = fit.noise() if options.shrink else (None, inverse_sd)
     inverse_total = inverse_total[order].astype(np.float32)
 
     def finish(tile: Tile) -> dict[str, Array]:
@@ -154,16 +168,6 @@ def cscore(sample: Sample, options: Options, workers: Workers) -> Network:
     network = finish_network(sums, finish, undefined, fit.biological_share, noise, workers)
     network.diagnostics["converged"] = fit.converged
     return network
-
-
-def _noise(fit: GeneFit) -> tuple[Noise, Array]:
-    """Return the factors that give every covariance the same noise, and a description of it."""
-    n_cells = float(np.median(fit.effective_cells))
-    total = np.maximum(fit.variance + fit.poisson_variance, 0.05 * fit.poisson_variance)
-    total *= np.sqrt(n_cells / fit.effective_cells)
-    dispersion, poisson = fit.variance / fit.mean**2, fit.poisson_variance / fit.mean**2
-    moderated = moderated_dispersion(dispersion, poisson, fit.effective_cells) * fit.mean**2
-    return Noise(moderated / total, n_cells), total**-0.5
 
 
 def _original_test(information: _ResidualProducts, mean: Array) -> Callable[[Array, Tile], Array]:

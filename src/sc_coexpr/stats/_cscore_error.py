@@ -6,7 +6,7 @@ import numpy as np
 
 from ._cscore_fit import GeneFit, weight
 from ._depth_nodes import DepthNodes
-from ._pairs import LowRank, PairMatrix, Tile, aligned, genes_of, padded
+from ._pairs import Layout, LowRank, PairMatrix, Tile, aligned, genes_of, padded
 from ._types import Array
 from ._workers import Workers
 
@@ -25,8 +25,8 @@ class ErrorSums:
     The variance is the sum of squared influences: no distribution is assumed.
     """
 
-    def __init__(self, fit: GeneFit, nodes: DepthNodes, order: Array) -> None:
-        sizes = nodes.sizes
+    def __init__(self, fit: GeneFit, nodes: DepthNodes, layout: Layout) -> None:
+        sizes, order = nodes.sizes, layout.order
         g = weight(nodes.depth, (fit.mean / fit.shape)[order])
         variance = np.where(fit.variance > 0, fit.variance, np.inf)[order]
         through_mean = np.einsum("q,qg->g", sizes / nodes.depth, g**2) / np.einsum(
@@ -48,7 +48,7 @@ class ErrorSums:
         ).astype(np.float32)
         self._weights = g / norm
         self._sizes = sizes
-        self.squares, self._cross, self._both = (PairMatrix(order) for _ in range(3))
+        self.squares, self._cross, self._both = (PairMatrix(layout) for _ in range(3))
         self._own = np.zeros(self._genes.shape[1])
 
     def add(self, depth: Array, residuals: Array, workers: Workers) -> None:

@@ -7,6 +7,8 @@ import numpy as np
 
 from ._counts import Sample
 from ._depth_nodes import DepthNodes, node_moments
+from ._dispersion import moderated_dispersion
+from ._shrinkage import Noise
 from ._types import Array
 from ._workers import Workers
 
@@ -22,18 +24,38 @@ class GeneFit(NamedTuple):
     """Negative for a gene that varies less than Poisson noise alone would."""
     shape: float
     """The median of the positive mean² / variance."""
-    n_detected: Array
     converged: bool
     poisson_variance: Array
     """What counting adds to `variance`, for the weighted average cell."""
     effective_cells: Array
     """The number of equal cells that would give the gene's covariances as precisely."""
 
+    @classmethod
+    def of(
+        cls, nodes: DepthNodes, mean: Array, variance: Array, shape: float, converged: bool
+    ) -> "GeneFit":
+        """Add what follows from the moments and the cells' depths."""
+        squares, sizes = weight(nodes.depth, mean / shape) ** 2, nodes.sizes[:, None]
+        counting = mean / nodes.depth[:, None]
+        poisson = (sizes * squares * counting).sum(axis=0) / (sizes * squares).sum(axis=0)
+        by_cell = squares * (np.maximum(variance, 0) + counting)
+        effective = (sizes * by_cell).sum(axis=0) ** 2 / (sizes * by_cell**2).sum(axis=0)
+        return cls(mean, variance, shape, converged, poisson, effective)
+
     @property
     def biological_share(self) -> Array:
         """The share of each gene's variance that is not counting noise."""
         biological = np.maximum(self.variance, 0)
         return biological / (biological + self.poisson_variance)
+
+    def noise(self) -> tuple[Noise, Array]:
+        """Describe the covariances once their noise is even; also return the factors that do it."""
+        n_cells = float(np.median(self.effective_cells))
+        total = np.maximum(self.variance + self.poisson_variance, 0.05 * self.poisson_variance)
+        total *= np.sqrt(n_cells / self.effective_cells)
+        dispersion, poisson = self.variance / self.mean**2, self.poisson_variance / self.mean**2
+        moderated = moderated_dispersion(dispersion, poisson, self.effective_cells) * self.mean**2
+        return Noise(moderated / total, n_cells), total**-0.5
 
 
 def weight(depth: Array, damping: Array) -> Array:
@@ -44,8 +66,8 @@ def weight(depth: Array, damping: Array) -> Array:
     return depth[:, None] / (1 + damping * depth[:, None])
 
 
-def fit_genes(sample: Sample, nodes: DepthNodes, workers: Workers) -> GeneFit:
-    """Fit by iteratively reweighted least squares, in one pass over the counts.
+def fit_genes(sample: Sample, nodes: DepthNodes, workers: Workers) -> tuple[GeneFit, Array]:
+    """Fit by iteratively reweighted least squares, in one pass; also count the non-zeros.
 
     With y = x / s, and g as in `weight` for c = μ / shape, the two regressions are
     μ = Σ g y / Σ g and σ² = Σ g² ((y − μ)² − μ / s) / Σ g². They start from g = s².
@@ -67,28 +89,30 @@ def fit_genes(sample: Sample, nodes: DepthNodes, workers: Workers) -> GeneFit:
     variance = fit_variance(unweighted, mean)
     for _ in range(MAX_PASSES):
         before = variance / mean**2
-        shape = _median_shape(before)
+        shape = median_shape(before)
         mean = fit_mean(weight(nodes.depth, mean / shape))
         variance = fit_variance(weight(nodes.depth, mean / shape), mean)
         after = variance / mean**2
-        both = (before > 0) & (after > 0)
-        if converged := bool(np.all(np.abs(np.log(after[both] / before[both])) <= _TOLERANCE)):
+        if converged := settled(before, after):
             break
-    shape = _median_shape(after)
-    squares = weight(nodes.depth, mean / shape) ** 2
-    poisson = mean * (squares * noise).sum(axis=0) / (squares * size).sum(axis=0)
-    by_cell = squares * (np.maximum(variance, 0) + mean / nodes.depth[:, None])
-    effective = (size * by_cell).sum(axis=0) ** 2 / (size * by_cell**2).sum(axis=0)
-    return GeneFit(mean, variance, shape, n_detected, converged, poisson, effective)
+    return GeneFit.of(nodes, mean, variance, median_shape(after), converged), n_detected
+
+
+def settled(before: Array, after: Array, quantile: float = 1.0) -> bool:
+    """Tell whether that `quantile` of the positive dispersions' moves is small enough to stop."""
+    both = (before > 0) & (after > 0)
+    moves = np.abs(np.log(after[both] / before[both]))
+    return not both.any() or bool(np.quantile(moves, quantile) <= _TOLERANCE)
 
 
 def biological_share(sample: Sample, workers: Workers) -> Array:
     """Return `GeneFit.biological_share`, for an estimator that has no other use for the fit."""
     kept = sample.depth > 0
     sample = replace(sample, cells=sample.cells[kept], depth=sample.depth[kept])
-    return fit_genes(sample, DepthNodes(sample.depth), workers).biological_share
+    return fit_genes(sample, DepthNodes(sample.depth), workers)[0].biological_share
 
 
-def _median_shape(dispersion: Array) -> float:
+def median_shape(dispersion: Array) -> float:
+    """Return the median of mean² / variance, over the genes where it is positive."""
     positive = dispersion[dispersion > 0]
     return float(np.median(1 / positive)) if len(positive) else np.inf

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from . import _kernels
 from ._memory import require_memory
-from ._pairs import PairMatrix, Tile, tiles
+from ._pairs import Layout, PairMatrix, Tile
 from ._types import Array, Matrix
 from ._workers import Workers
 
@@ -28,7 +28,9 @@ def variance_factor(degree: Array, untied: Array, squares: Array) -> Array:
     cells, this is Kendall's variance corrected for ties.
     """
     n_pairs, n_couples = degree.sum() / 2, np.sum(degree * (degree - 1.0))
-    return np.stack([untied / np.sqrt(n_pairs), (squares - 2 * untied) / np.sqrt(n_couples)])
+    return np.stack(
+        [untied / np.sqrt(n_pairs or 1), (squares - 2 * untied) / np.sqrt(n_couples or np.inf)]
+    )
 
 
 class RankedColumns:
@@ -45,8 +47,10 @@ class RankedColumns:
         column: Callable[[int], tuple[Array, Array]],
         workers: Workers,
         tolerance: float = 0.0,
+        targets: Array | None = None,
     ) -> None:
-        self.n_rows, self.order = n_rows, np.argsort(-sizes, kind="stable")
+        self.layout = Layout.of(np.zeros(len(sizes), bool) if targets is None else targets, -sizes)
+        self.n_rows, self.order = n_rows, self.layout.order
         self.sizes = sizes = sizes[self.order].astype(np.int64)
         self._starts = np.concatenate([[0], np.cumsum(sizes)])
         self._rows = np.empty(self._starts[-1], np.uint32)
@@ -76,7 +80,7 @@ class RankedColumns:
     def tiles(self) -> list[Tile]:
         """Cover the pairs with tiles that each take a fraction of a second."""
         size = np.sqrt(_ENTRIES_PER_TILE / self.sizes.max(initial=1))
-        return tiles(len(self.order), int(np.clip(size, 1, 64)))
+        return self.layout.tiles(int(np.clip(size, 1, 64)))
 
     def concordance(self, tile: Tile) -> Array:
         """Return concordant minus discordant pairs."""
@@ -153,7 +157,7 @@ def kendall_tau(X: Matrix, variant: Literal["a", "b"] = "a", *, n_jobs: int | No
     with Workers(n_jobs) as workers:
         columns = _rank_matrix(matrix, workers)
         n_pairs = columns.n_rows * (columns.n_rows - 1) // 2
-        tau = PairMatrix(columns.order, np.float64)
+        tau = PairMatrix(columns.layout, np.float64)
 
         def run(tile: Tile) -> None:
             total = columns.concordance(tile)

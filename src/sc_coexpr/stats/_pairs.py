@@ -1,6 +1,7 @@
 """Sums over cells for every pair of genes, and the tiles in which they are finished."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -75,10 +76,50 @@ class Tile(NamedTuple):
         return int(np.count_nonzero(np.tril(flags, -1) if self.on_diagonal else flags))
 
 
-def tiles(n_genes: int, size: int = _TILE) -> list[Tile]:
-    """Cover the lower triangle."""
-    runs = [slice(start, min(start + size, n_genes)) for start in range(0, n_genes, size)]
-    return [Tile(rows, columns) for j, rows in enumerate(runs) for columns in runs[: j + 1]]
+def tiles(n_genes: int, size: int = _TILE, width: int | None = None) -> list[Tile]:
+    """Cover the lower triangle, or its first `width` columns."""
+    width = n_genes if width is None else width
+    starts = [*range(0, width, size), *range(width, n_genes, size), n_genes]
+    runs = [slice(*run) for run in pairwise(starts)]
+    return [Tile(a, b) for j, a in enumerate(runs) for b in runs[: j + 1] if b.start < width]
+
+
+class Layout(NamedTuple):
+    """The order in which work goes through the genes.
+
+    Dense genes come first: a pair lies in the row of its later gene, and costs that gene's
+    non-zeros. Any targets come before them, and then only their panels' columns are computed.
+    """
+
+    order: Array
+    n_targets: int = 0
+
+    @classmethod
+    def of(cls, targets: Array, *keys: Array) -> "Layout":
+        """Put the flagged `targets` first, then sort by `keys`, of which the last counts most."""
+        return cls(np.lexsort((*keys, ~targets)), int(targets.sum()))
+
+    @property
+    def width(self) -> int:
+        return min(n_panels(self.n_targets) * PANEL or len(self.order), len(self.order))
+
+    def tiles(self, size: int = _TILE) -> list[Tile]:
+        return tiles(len(self.order), size, self.width)
+
+
+def _panels_of(panels: Array, genes: slice) -> Array:
+    return panels[genes.start // PANEL : n_panels(genes.stop)]
+
+
+def panel_products(
+    panels: Array, tile: Tile, cells: slice = slice(None), weights: Array | None = None
+) -> Array:
+    """Return a tile of Σ weight · a_j · a_k over some cells, from the panels of a."""
+    out, (start, stop, _) = np.zeros(tile.shape, np.float32), cells.indices(panels.shape[1])
+    left, right = _panels_of(panels, tile.rows), _panels_of(panels, tile.columns)
+    factors = np.empty(0, np.float32) if weights is None else weights.astype(np.float32)
+    _kernels.products.add_weighted(out, left, right, start, stop, factors)
+    return out
 
 
 class LowRank:
@@ -89,8 +130,7 @@ class LowRank:
 
     def add_to(self, out: Array, tile: Tile) -> Array:
         """Add one tile to `out`, and return it."""
-        left = self._left[tile.rows.start // PANEL : n_panels(tile.rows.stop)]
-        right = self._right[tile.columns.start // PANEL : n_panels(tile.columns.stop)]
+        left, right = _panels_of(self._left, tile.rows), _panels_of(self._right, tile.columns)
         _kernels.products.add_dense(out, np.arange(len(out)), 0, left, right)
         return out
 
@@ -101,18 +141,18 @@ class LowRank:
 class PairMatrix:
     """A symmetric matrix that first holds sums and then the result, so memory holds one copy.
 
-    Work goes through the genes in `order`, densest first: a pair lies in the row of its sparser
-    gene, and costs that gene's non-zeros. Rows are stored in the caller's order all along; `result`
-    puts the columns there too.
+    Rows are stored in the caller's order all along, and columns in that of the `Layout` until
+    `result` is taken.
     """
 
-    def __init__(self, order: Array, dtype: type = np.float32) -> None:
-        self.order = order
-        self._values: Array = np.zeros((len(order), len(order)), dtype)
+    def __init__(self, layout: Layout, dtype: type = np.float32) -> None:
+        self.layout, self.order = layout, layout.order
+        self._values: Array = np.zeros((len(self.order), layout.width), dtype)
 
     def add_dense(self, panel: int, left: Array, right: Array) -> None:
         """Add the products of the panel `right` with the leading panels `left`."""
-        first = panel * PANEL
+        if (first := panel * PANEL) >= self.layout.width:
+            return
         _kernels.products.add_dense(
             self._values, self.order[first:], first, left[panel:], right[None]
         )
@@ -121,6 +161,8 @@ class PairMatrix:
         self, kernel: Callable[..., None], panel: int, block: Block, right: Array, skip: int = 0
     ) -> None:
         """Add what `kernel` makes of the panel `right` and the genes past `skip` panels."""
+        if panel * PANEL >= self.layout.width:
+            return
         first = min(max(panel, skip) * PANEL, len(self.order))
         listed = block.of(slice(first, len(self.order)))
         kernel(self._values, self.order[first:], panel * PANEL, *listed, right)
@@ -134,7 +176,12 @@ class PairMatrix:
         )
 
     def result(self, workers: Workers) -> Array:
-        """Return the matrix in the caller's order, once every tile has been set."""
+        """Return the matrix in the caller's order, once every tile has been set.
+
+        With targets, it has their rows alone.
+        """
+        if n_targets := self.layout.n_targets:
+            return np.ascontiguousarray(self._values[:, np.argsort(self.order[:n_targets])].T)
         source = np.argsort(self.order).astype(np.uint32)
         workers.map(
             lambda rows: _kernels.pairs.reorder_columns(self._values[rows], source),

@@ -11,7 +11,7 @@ from ._cscore_fit import biological_share
 from ._kendall import TIE_TOLERANCE, variance_factor
 from ._kernels import COUNT_BINS, PANEL, WINDOW
 from ._network import Network, Options, finish_network
-from ._pairs import LowRank, PairMatrix, Tile, aligned, from_panels, genes_of, n_panels
+from ._pairs import Layout, LowRank, PairMatrix, Tile, aligned, from_panels, genes_of, n_panels
 from ._rank_original import rank_original
 from ._score_test import ScoreTest
 from ._shrinkage import noise_of
@@ -57,16 +57,18 @@ def _score_autocorrelation() -> Array:
 class _NeighbourSums:
     """Sums over each cell's comparisons with the `WINDOW` cells on either side of it in depth."""
 
-    def __init__(self, depth: Array, order: Array, bin_scores: Array) -> None:
-        self._depth, self._bin_scores = depth, bin_scores
-        self.concordance, self.products = PairMatrix(order), PairMatrix(order)
-        self.test = ScoreTest(depth, len(order))
+    def __init__(self, sample: Sample, layout: Layout, bin_scores: Array) -> None:
+        self._depth, self._batches, order = sample.depth, sample.batches, layout.order
+        self._bin_scores = bin_scores[order]
+        self.concordance, self.products = PairMatrix(layout), PairMatrix(layout)
+        self.test = ScoreTest(sample.depth, len(order), sample.batches)
         self.totals = np.zeros((n_panels(len(order)), self.test.strata[-1] + 1, 2, PANEL), np.int64)
 
     def add(self, cells: slice, block: Block, workers: Workers) -> None:
         """Add a run of cells, whose `block` also holds their neighbours."""
         lead, size = min(WINDOW, cells.start), cells.stop - cells.start
-        depth = self._depth[cells.start - lead : cells.stop + WINDOW]
+        reach = slice(cells.start - lead, cells.stop + WINDOW)
+        depth, batches = self._depth[reach], self._batches[reach]
         strata = self.test.strata[cells]
         signs = aligned((len(self.totals), len(depth), 2, PANEL), np.uint32)
         scores = aligned((len(self.totals), size, PANEL), np.float32)
@@ -74,10 +76,16 @@ class _NeighbourSums:
 
         def fill(panel: int) -> None:
             genes = genes_of(panel)
-            inputs = *block.of(genes), depth, strata, self._bin_scores[genes], lead, TIE_TOLERANCE
+            inputs = *block.of(genes), depth, batches, strata, self._bin_scores[genes]
             own_signs = signs[panel, lead : lead + size]
             _kernels.rank.fill_signs(
-                *inputs, own_signs, scores[panel], masks.counts, self.totals[panel]
+                *inputs,
+                lead,
+                TIE_TOLERANCE,
+                own_signs,
+                scores[panel],
+                masks.counts,
+                self.totals[panel],
             )
 
         def multiply(panel: int) -> None:
@@ -100,13 +108,17 @@ def rank(sample: Sample, options: Options, workers: Workers) -> Network:
     if options.flavor == "original":
         return rank_original(sample, options, workers)
     n_cells, tally = len(sample.cells), _tally_counts(sample, workers)
-    order = np.argsort(tally[:, 0], kind="stable")
-    sums = _NeighbourSums(sample.depth, order, _bin_scores(tally)[order])
+    layout = Layout.of(sample.targets, tally[:, 0])
+    order, sums = layout.order, _NeighbourSums(sample, layout, _bin_scores(tally))
     for cells, block in sample.blocks(workers, "summing pairs", order, WINDOW):
         sums.add(cells, block, workers)
 
-    before = np.minimum(np.arange(n_cells), WINDOW)
-    degree = before + before[::-1]
+    first, stop = (
+        np.searchsorted(sample.batches, sample.batches, side) for side in ("left", "right")
+    )
+    degree = np.minimum(np.arange(n_cells) - first, WINDOW) + np.minimum(
+        stop - 1 - np.arange(n_cells), WINDOW
+    )
     totals = from_panels(sums.totals, len(order))
     # By stratum, because two rare genes are both seen mostly in the deep cells.
     factor = np.concatenate(

@@ -23,13 +23,15 @@ def _rank_shares(sample: Sample, workers: Workers) -> RankedColumns:
         entries = slice(*block.starts[gene : gene + 2])
         return block.cells[entries], block.counts[entries] / depth[block.cells[entries]]
 
-    return RankedColumns(len(sample.cells), np.diff(block.starts), shares, workers, TIE_TOLERANCE)
+    return RankedColumns(
+        len(sample.cells), np.diff(block.starts), shares, workers, TIE_TOLERANCE, sample.targets
+    )
 
 
 def rank_original(sample: Sample, options: Options, workers: Workers) -> Network:
     """Invert the bridge at tau-b of count / depth, and test with Kendall's normal approximation."""
     columns, n_cells = _rank_shares(sample, workers), len(sample.cells)
-    estimates, concordance = PairMatrix(columns.order), PairMatrix(columns.order)
+    estimates, concordance = PairMatrix(columns.layout), PairMatrix(columns.layout)
 
     def count(tile: Tile) -> None:
         concordance[tile] = columns.concordance(tile).astype(np.float32)

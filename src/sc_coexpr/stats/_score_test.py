@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from itertools import pairwise
 
 import numpy as np
+from scipy import sparse
 
 from . import _kernels
 from ._kernels import PANEL
@@ -40,16 +41,26 @@ def depth_strata(depth: Array) -> Array:
 class ScoreTest:
     """Each gene's power sums by stratum, which give a pair's exact permutation moments."""
 
-    def __init__(self, depth: Array, n_genes: int) -> None:
-        self.strata = depth_strata(depth)
+    def __init__(self, depth: Array, n_genes: int, batches: Array) -> None:
+        runs = np.split(depth, np.flatnonzero(np.diff(batches)) + 1)
+        starts = np.concatenate([np.diff(depth_strata(run), prepend=-1) for run in runs])
+        self.strata, self._batches = np.cumsum(starts) - 1, batches
         self._n_genes = n_genes
-        self._powers = np.zeros((n_panels(n_genes), self.strata[-1] + 1, 3, PANEL))
+        self._powers = np.zeros((n_panels(n_genes), self.strata[-1] + 1, 4, PANEL))
+        self._size = np.bincount(self.strata)
+        log_depth = np.log(depth)
+        log_depth -= (np.bincount(self.strata, log_depth) / self._size)[self.strata]
+        length = np.sqrt(np.bincount(self.strata, log_depth**2))
+        varies = length > 1e-4
+        self._trend = log_depth / np.where(varies, length, np.inf)[self.strata]
+        self.df = self._size - 1.0 - varies
+        """Each stratum's degrees of freedom. Whoever takes more out of the scores lowers it."""
 
     def add(self, cells: slice, scores: Array, workers: Workers) -> None:
         """Take in the panels of scores of a block of cells."""
-        strata = self.strata[cells]
+        per_cell = self.strata[cells], self._trend[cells]
         workers.map(
-            lambda panel: _kernels.scores.add_powers(scores[panel], strata, self._powers[panel]),
+            lambda panel: _kernels.scores.add_powers(scores[panel], *per_cell, self._powers[panel]),
             range(len(scores)),
         )
 
@@ -61,6 +72,9 @@ class ScoreTest:
         strata. For t = T / sd and skew γ, both taken on the side of T, the Wilson-Hilferty form of
         the Pearson III tail is z = 6 ((1 + γ t / 2)^⅓ − 1) / γ + γ / 6.
 
+        A stratum's linear trend in log depth is taken out of T and a too, for one more degree of
+        freedom: a small batch is a single stratum, in which deep cells see more genes.
+
         The short side gets the normal tail, of which it uses only about e^−x, with x = γ z³ / 6. So
         the long side's p is not twice its tail, but 1 + e^−x times it. In closed form, and a little
         on the safe side, z² grows by log 4 · x / sqrt(x² + 2.4) · z² / (z² + 1). z never exceeds t.
@@ -68,28 +82,36 @@ class ScoreTest:
         Scores of cells d apart in depth order may have the `autocorrelation` ρ_d, for d from 1.
         Each such couple of cells adds ρ_d² times the two genes' variances there to that of T.
         """
-        size = np.bincount(self.strata)[:, None].astype(np.float64)
-        total, squares, cubes = from_panels(self._powers, self._n_genes).swapaxes(0, 1)
+        size = self._size[:, None].astype(np.float64)
+        total, squares, cubes, trend = from_panels(self._powers, self._n_genes).swapaxes(0, 1)
         mean = total / size
-        a = np.maximum(squares - total * mean, 0)
+        a = np.maximum(squares - total * mean - trend**2, 0)
         b = cubes - 3 * mean * squares + 2 * total * mean**2
         # Scores that vary by rounding alone say nothing.
         varies = a.sum(axis=0) > 1e-10 * squares.sum(axis=0)
         scale = varies / np.sqrt(np.where(varies, a.sum(axis=0), 1))
         a, b, scale = a * scale**2, b * scale**3, scale.astype(np.float32)
-        centring = LowRank(-total, mean)
-        coupling = np.diag(1 / (size[:, 0] - 1))
+        centring = LowRank(-np.vstack([total, trend]), np.vstack([mean, trend]))
+        every = np.arange(len(size))
+        couples = [(0.5 / np.maximum(self.df, 1), every, every)]
         for lag, rho in enumerate(autocorrelation, 1):
-            near, far = self.strata[:-lag], self.strata[lag:]
-            for couple in ((near, far), (far, near)):
-                np.add.at(coupling, couple, rho**2 / (size[near, 0] * size[far, 0]))
-        variance = LowRank(a, np.einsum("st,tg->sg", coupling, a))
-        third = LowRank(b, b * size / ((size - 1) * (size - 2)))
+            together = self._batches[:-lag] == self._batches[lag:]
+            near, far = self.strata[:-lag][together], self.strata[lag:][together]
+            couples.append((rho**2 / (size[near, 0] * size[far, 0]), near, far))
+        weights, near, far = (np.concatenate(each) for each in zip(*couples, strict=True))
+        coupling = sparse.csr_array((weights, (near, far)), (len(size),) * 2)
+        variance = LowRank(a, coupling @ a + coupling.T @ a)
+        third = LowRank(b, b * size / np.maximum((size - 1) * (size - 2), 1))
+
+        # Two rare genes that share no stratum have hardly any variance: rounding is no evidence.
+        floor = 1e-3 / len(self.strata)
 
         def z(products: Array, tile: Tile) -> Array:
             centring.add_to(products, tile)
             products *= tile.outer(scale)
-            _kernels.scores.skewed_z(products.ravel(), variance[tile].ravel(), third[tile].ravel())
+            _kernels.scores.skewed_z(
+                products.ravel(), variance[tile].ravel(), third[tile].ravel(), floor
+            )
             return products
 
         return z

@@ -1,15 +1,26 @@
 """The co-expression network of an AnnData."""
 
-import warnings
+from collections.abc import Iterable
 from typing import Literal, get_args
 
+import numpy as np
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
+from .._anndata import logger
 from .._anndata.counts import read_counts
 from .._anndata.depth import read_depth
-from .._anndata.names import check_key, require, require_unique
-from .._anndata.network import check_size, write_network
+from .._anndata.groups import (
+    Columns,
+    CovariateColumns,
+    column_names,
+    read_covariates,
+    read_groups,
+    title_of,
+    warn_of_skipped,
+)
+from .._anndata.names import TooFewError, check_key, gene_mask, listing, require, require_unique
+from .._anndata.network import PackedNetwork, check_size, write_networks
 from .._anndata.sample import (
     MaskVar,
     allowed_genes,
@@ -18,14 +29,16 @@ from .._anndata.sample import (
     recorded_mask,
     top_genes,
 )
+from ..stats._counts import Sample
 from ..stats._cscore import cscore
 from ..stats._cscore_fit import MAX_PASSES
 from ..stats._network import Options
 from ..stats._rank import rank
-from ..stats._types import Flavor
+from ..stats._types import Array, Flavor
 from ..stats._workers import Workers
 
 ESTIMATORS = {"cscore": cscore, "rank": rank}
+MIN_DETECTED_IN_GROUP = 3
 
 
 def coexpression(
@@ -36,6 +49,9 @@ def coexpression(
     mask_var: MaskVar = None,
     n_top_genes: int | None = 5000,
     depth: str | ArrayLike | None = None,
+    groupby: Columns = None,
+    covariates: Columns = None,
+    targets: str | Iterable[str] | None = None,
     flavor: Flavor = "calibrated",
     shrink: bool = False,
     se: bool = False,
@@ -45,8 +61,9 @@ def coexpression(
 ) -> AnnData | None:
     """Estimate and test the correlation of every pair of genes, free of sequencing depth.
 
-    Run it on one cell type: over several, the network mostly shows their markers. Read the result
-    with :func:`sc_coexpr.get.edges`, :func:`sc_coexpr.get.matrix` or :func:`sc_coexpr.pl.heatmap`.
+    Run it on one cell type, or with `groupby`: a mixture mostly shows its types' markers. Read the
+    result with :func:`sc_coexpr.get.edges`, :func:`sc_coexpr.get.matrix` or
+    :func:`sc_coexpr.pl.heatmap`.
 
     Parameters
     ----------
@@ -67,6 +84,18 @@ def coexpression(
     depth
         Each cell's total over all genes: a column of `obs`, an array, or ``"row_sums"``. By default
         it is the row sums; if genes were evidently cut, a stored total or the row sums of `.raw`.
+        ``"robust"`` is that without the ten most abundant genes, whose own variation would
+        otherwise show as edges.
+    groupby
+        One or several columns of `obs`. Each group gets its own genes and network, which the
+        getters read with ``group=``. A gene must be detected in 3 of the group's cells, and a group
+        of under 10 cells is skipped, with a warning.
+    covariates
+        Columns of `obs` whose effects to take out, such as donor or batch. Columns of numbers count
+        as quantities, which only ``"cscore"`` takes; make numbered labels categorical.
+    targets
+        Test these genes against every allowed and detected gene, whatever `n_top_genes` is.
+        Adjusted p-values are over those pairs, and the getters return that rectangle.
     flavor
         ``"calibrated"`` is the statistically sound version. ``"original"`` is the authors' recipe,
         number for number; on sparse counts it reports false edges.
@@ -102,6 +131,8 @@ def coexpression(
     ``uns["coexpr"]``
         The parameters, the source of the depth, and the table of adjusted p-values.
 
+    With `groupby`, each group has slots of its own, which are meant for the getters.
+
     Examples
     --------
     >>> import sc_coexpr as scx
@@ -113,34 +144,83 @@ def coexpression(
     require("method", method, ESTIMATORS)
     require("flavor", flavor, get_args(Flavor))
     check_key(key_added)
-    if se and method != "cscore":
-        raise ValueError("Standard errors exist for method='cscore' only.")
     options = Options(flavor, bool(shrink), bool(se))
     with Workers(n_jobs) as workers:
         counts = read_counts(adata, layer, workers)
-        allowed = allowed_genes(adata, mask_var)
-        depths, depth_source = read_depth(adata, depth, counts, workers)
-        cells = cells_with_depth(depths, keep_empty=(method, flavor) == ("rank", "original"))
-        genes = top_genes(counts.matrix, depths, allowed, n_top_genes, workers)
-        require_unique(adata.var_names[genes])
-        check_size(len(genes), adata.n_vars, options)
-        sample = make_sample(adata, counts.matrix, cells, genes, depths)
-        network = ESTIMATORS[method](sample, options, workers)
-        if not network.diagnostics.get("converged", True):
-            warnings.warn(
-                f"CS-CORE's gene variances had not settled after {MAX_PASSES} passes; "
-                "the last pass is used.",
-                stacklevel=2,
+        allowed, groups = allowed_genes(adata, mask_var), read_groups(adata, groupby)
+        columns = read_covariates(adata, covariates)
+        is_target = None if targets is None else gene_mask(adata.var_names, targets)
+        _check_combination(method, options, columns, is_target)
+        depths, depth_source = read_depth(adata, depth, counts, workers, list(groups.values()))
+
+        def sample_of(cells: Array, min_detected: int) -> Sample:
+            cells = cells_with_depth(
+                depths, cells, keep_empty=(method, flavor) == ("rank", "original")
             )
-        params = {
-            "method": method,
-            **options._asdict(),
-            "layer": layer,
-            "mask_var": recorded_mask(mask_var),
-            "n_top_genes": n_top_genes,
-            "depth": depth_source,
-        }
-        result = adata.copy() if copy else adata
-        record = {"params": params, "n_cells": len(cells)}
-        write_network(result, key_added, network, genes, record, workers)
+            design, usable = (
+                columns.of(cells),
+                allowed if is_target is None else allowed | is_target,
+            )
+            if min_detected > 1:
+                usable = usable & (counts.matrix.n_detected(workers, cells) >= min_detected)
+            n_genes = n_top_genes if is_target is None else None
+            genes = top_genes(counts.matrix, cells, depths, usable, n_genes, workers)
+            require_unique(adata.var_names[genes])
+            if is_target is not None and not is_target[genes].any():
+                raise TooFewError(f"No target is detected: {listing(adata.var_names[is_target])}.")
+            return make_sample(adata, counts.matrix, cells, genes, depths, design, is_target)
+
+        samples, skipped = {}, []
+        for label, cells in groups.items():
+            try:
+                samples[label] = sample_of(cells, MIN_DETECTED_IN_GROUP if label else 1)
+            except TooFewError as error:
+                if not label:
+                    raise
+                skipped.append(f"{title_of(label)!r} ({str(error).rstrip('.')})")
+        if not samples:
+            raise ValueError(f"No group can be tested: {'; '.join(skipped[:5])}.")
+        check_size(samples.values(), adata.n_vars, 2 + options.shrink + options.se, 2 * options.se)
+        if is_target is not None and () in samples:
+            undetected = np.setdiff1d(np.flatnonzero(is_target), samples[()].genes)
+            warn_of_skipped("targets that are never detected", adata.var_names[undetected].tolist())
+        warn_of_skipped("groups", skipped)
+
+        networks = {}
+        for done, (label, sample) in enumerate(samples.items(), 1):
+            network = ESTIMATORS[method](sample, options, workers)
+            networks[label] = PackedNetwork.of(network, sample, len(sample.cells), workers)
+            if not network.diagnostics.get("converged", True):
+                # No warning: it is common in sparse genes, and any weights give a valid estimate.
+                logger.info("Some gene variances had not settled after %d passes.", MAX_PASSES)
+            workers.show("groups", done, len(samples))
+    params = {
+        "method": method,
+        **options._asdict(),
+        "layer": layer,
+        "mask_var": recorded_mask(mask_var),
+        "n_top_genes": n_top_genes,
+        "depth": depth_source,
+        "groupby": column_names(adata, groupby) or None,
+        "covariates": column_names(adata, covariates) or None,
+    }
+    result = adata.copy() if copy else adata
+    write_networks(result, key_added, networks, params)
     return result if copy else None
+
+
+def _check_combination(
+    method: str, options: Options, covariates: CovariateColumns, targets: Array | None
+) -> None:
+    adjusted = bool(covariates.factors or covariates.numbers)
+    if options.se and (method != "cscore" or adjusted):
+        raise ValueError("Standard errors exist for method='cscore' only, and without covariates.")
+    if method == "rank" and covariates.numbers:
+        raise ValueError(
+            f"method='rank' takes categorical covariates only, not {listing(covariates.numbers)}. "
+            "Use .astype('category') for labels or pd.qcut for quantities, or method='cscore'."
+        )
+    if adjusted and (method, options.flavor) == ("rank", "original"):
+        raise ValueError("The original rank recipe has no covariates. Use the default flavor.")
+    if targets is not None and options.shrink:
+        raise ValueError("shrink borrows from all pairs of genes, so it cannot go with targets.")

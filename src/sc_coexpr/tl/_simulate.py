@@ -30,6 +30,7 @@ class Simulator:
         self,
         adata: AnnData,
         correlation: Correlation,
+        group: Any,
         threshold: float,
         mask_var: MaskVar,
         flavor: Flavor,
@@ -37,7 +38,7 @@ class Simulator:
     ) -> None:
         require("flavor", flavor, get_args(Flavor))
         genes, mean, shape, self._depths = read_margins(adata, mask_var)
-        correlated, matrix, method = read_correlation(adata, correlation, genes, threshold)
+        correlated, matrix, method = read_correlation(adata, correlation, genes, threshold, group)
         pearson = method == "cscore" and flavor == "calibrated"
         self.copula = Copula(mean, shape, correlated, matrix, workers, pearson=pearson)
         self.var = adata.var.iloc[genes].filter(["gamma_mean", "gamma_shape", "gamma_rate"])
@@ -87,6 +88,7 @@ def simulate_copula(
     n_cells: int | None = None,
     *,
     correlation: Correlation = "coexpr",
+    group: Any = None,
     threshold: float = 0.0,
     mask_var: MaskVar = None,
     depth: ArrayLike | None = None,
@@ -113,6 +115,8 @@ def simulate_copula(
         or None. Genes outside it are independent. A
         DataFrame or array is the correlation of the normals. A matrix that is not positive
         semi-definite is replaced by the nearest that is.
+    group
+        Which network, if the stored one is by group.
     threshold
         Entries smaller than this in size are first set to 0.
     mask_var
@@ -155,14 +159,15 @@ def simulate_copula(
     """
     generator = np.random.default_rng(rng)
     with Workers(n_jobs) as workers:
-        simulator = Simulator(adata, correlation, threshold, mask_var, flavor, workers)
+        simulator = Simulator(adata, correlation, group, threshold, mask_var, flavor, workers)
         copula, depths = simulator.copula, simulator.depths(n_cells, depth, generator)
         counts, expression = copula.draw(depths, Streams(generator), workers, latent=latent)
         cells = new_cells(counts, simulator.var, depths, workers)
         independent = np.ones(cells.n_vars, np.float32)
         independent[copula.correlated] = 0
         for name in ("true_copula", "true_coexpr"):
-            truth = embed(getattr(copula, name), copula.correlated, cells.n_vars, workers)
+            genes = copula.correlated
+            truth = embed(getattr(copula, name), genes, genes, cells.n_vars, workers)
             cells.varp[name] = truth + sparse.diags(independent) if independent.any() else truth
     if latent:
         cells.obsm["latent_expression"] = expression

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from . import (
+        adjusted,
         bridge,
         copula,
         counts,
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "adjusted",
     "bridge",
     "copula",
     "counts",

@@ -49,7 +49,8 @@ def _residual(count: float, depth: float, mean: float, damping: float) -> float:
 
 
 @helper
-def _concave(residual: float, dispersion: float) -> np.float32:
+def concave(residual: float, dispersion: float) -> np.float32:
+    """Return 3 ((1 + dispersion · residual)^⅓ − 1) / dispersion."""
     level = np.float32(max(1 + dispersion * residual, 1e-15))
     return np.float32(residual) * cube_root_ratio(level)
 
@@ -79,7 +80,7 @@ def fill_residuals(
         else:
             for k in range(PANEL):
                 residual = _residual(0.0, cell_depth, mean[k], damping[k])
-                panel[i, k] = _concave(residual, dispersion[k])
+                panel[i, k] = concave(residual, dispersion[k])
     # Short loops over one gene's entries, so that the costly ones vectorise.
     residuals = np.empty(len(depth))
     for k in range(len(starts) - 1):
@@ -93,6 +94,6 @@ def fill_residuals(
             residuals[t] = depth[rows[t]]
         for t in range(len(rows)):
             residual = _residual(values[t], residuals[t], gene_mean, gene_damping)
-            out[t] = np.float32(residual) if linear else _concave(residual, gene_dispersion)
+            out[t] = np.float32(residual) if linear else concave(residual, gene_dispersion)
         for t in range(len(rows)):
             panel[rows[t], k], out[t] = out[t], out[t] - panel[rows[t], k]

@@ -16,7 +16,7 @@ def write_mirrored(out: Array, rows: Array, row: int, column: int, tile: Array) 
         target = out[rows[row + j], column:]
         for k in range(min(width, row + j - column + 1)):
             target[k] = tile[j, k]
-    for first in range(0, height, _STRIP):
+    for first in range(0, height if row < out.shape[1] else 0, _STRIP):
         for k in range(width):
             target = out[rows[column + k], row:]
             for j in range(max(first, column + k - row), min(first + _STRIP, height)):

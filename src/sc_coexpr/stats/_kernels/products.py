@@ -69,3 +69,20 @@ def add_sparse(
                 total = add_scaled(total, values[entry], load(panel, cells[entry] * PANEL, PANEL))
             store(square, (j - first) * PANEL, total)
         add_square(out, rows[first:], column, square)
+
+
+@kernel
+def add_weighted(
+    out: Array, left: Array, right: Array, start: int, stop: int, weights: Array
+) -> None:
+    """Add the products of two sets of panels over a run of cells, with `weights` unless empty."""
+    square, rows = np.empty((PANEL, PANEL), np.float32), np.arange(len(out))
+    weighted = np.empty((len(weights), PANEL), np.float32)
+    for j in range(len(left)):
+        for i in range(len(weights)):
+            values = load(left, (j * left.shape[1] + start + i) * PANEL, PANEL)
+            store(weighted, i * PANEL, add_scaled(zeros(np.float32, PANEL), weights[i], values))
+        own = weighted if len(weights) else left[j, start:stop]
+        for k in range(len(right)):
+            multiply(own, right[k, start:stop], square)
+            add_square(out, rows[j * PANEL :], k * PANEL, square)

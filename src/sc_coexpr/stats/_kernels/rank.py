@@ -36,6 +36,7 @@ def fill_signs(
     cells: Array,
     counts: Array,
     depth: Array,
+    batches: Array,
     strata: Array,
     bin_scores: Array,
     lead: int,
@@ -45,7 +46,7 @@ def fill_signs(
     masks: Array,
     totals: Array,
 ) -> None:
-    """Compare the cells from `lead` on with their neighbours, for one panel of genes.
+    """Compare the cells from `lead` on with their neighbours in their batch, for one panel.
 
     ``signs[cell, 0]`` and ``signs[cell, 1]`` get a bit for each neighbour that the cell is above
     and below, and `masks` the first of these words for each non-zero. `scores` gets the sum of the
@@ -70,7 +71,7 @@ def fill_signs(
         store(score, 0, zeros(np.float32, PANEL))
         bit = np.uint32(1)
         for neighbour in range(max(lead + i - WINDOW, 0), min(lead + i + WINDOW + 1, len(depth))):
-            if neighbour == lead + i:
+            if neighbour == lead + i or batches[neighbour] != batches[own]:
                 continue
             other = np.uint64(neighbour)
             own_scale, other_scale = inverse_depth[own], inverse_depth[other]

@@ -8,15 +8,16 @@ from .jit import helper, kernel
 
 
 @kernel
-def add_powers(panel: Array, strata: Array, powers: Array) -> None:
-    """Add each cell's scores, their squares and their cubes to ``powers[stratum]``."""
+def add_powers(panel: Array, strata: Array, trend: Array, powers: Array) -> None:
+    """Add each cell's scores, their squares, cubes and `trend` multiples to its stratum."""
     for i in range(len(panel)):
-        sums = powers[strata[i]]
+        sums, own = powers[strata[i]], trend[i]
         for k in range(PANEL):
             score = np.float64(panel[i, k])
             sums[0, k] += score
             sums[1, k] += score * score
             sums[2, k] += score * score * score
+            sums[3, k] += score * own
 
 
 @helper
@@ -34,12 +35,11 @@ def cube_root_ratio(x: np.float32) -> np.float32:
 
 
 @kernel
-def skewed_z(total: Array, variance: Array, third: Array) -> None:
+def skewed_z(total: Array, variance: Array, third: Array, floor: float) -> None:
     """Replace each `total` by its z; `ScoreTest.finisher` has the formulas."""
     one, sixth = np.float32(1), np.float32(1 / 6)
     for k in range(len(total)):
-        # The floor keeps the rounding error of `total` from counting as evidence.
-        scale = one / np.sqrt(variance[k] + np.float32(1e-10))
+        scale = one / np.sqrt(variance[k] + np.float32(floor))
         t = total[k] * scale
         size, sign = abs(t), np.copysign(one, t)
         skew = max(sign * third[k] * scale * scale * scale, np.float32(0))

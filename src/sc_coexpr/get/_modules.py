@@ -1,0 +1,36 @@
+"""Modules as a table of gene sets."""
+
+import pandas as pd
+from anndata import AnnData
+
+
+def modules(adata: AnnData, *, key: str = "module") -> pd.DataFrame:
+    """Return the genes of each module, strongest first, in the form that decoupler takes as `net`.
+
+    Parameters
+    ----------
+    adata
+        An object that :func:`sc_coexpr.tl.gene_modules` has run on.
+    key
+        The `key_added` of that call.
+
+    Returns
+    -------
+    One row a gene: `source` (the module), `target` (the gene) and `weight` (its strength).
+
+    Examples
+    --------
+    >>> import sc_coexpr as scx
+    >>> adata = scx.tl.coexpression(scx.datasets.pbmc(), copy=True)
+    >>> scx.tl.gene_modules(adata)
+    >>> scx.get.modules(adata).columns.tolist()
+    ['source', 'target', 'weight']
+    """
+    if not {key, f"{key}_strength"} <= set(adata.var):
+        raise ValueError(f"No modules are stored as {key!r}. Run scx.tl.gene_modules(adata) first.")
+    source, weight = adata.var[key].array, adata.var[f"{key}_strength"].to_numpy()
+    table = pd.DataFrame({"source": source, "target": adata.var_names.array, "weight": weight})
+    table = table.dropna().sort_values(
+        ["source", "weight"], ascending=[True, False], ignore_index=True
+    )
+    return table.astype({"source": str})

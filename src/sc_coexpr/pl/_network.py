@@ -1,0 +1,141 @@
+"""A small network, drawn as a graph."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._anndata.groups import title_of
+from .._anndata.names import require_integer
+from .._anndata.stored import StoredNetwork
+from ..get import edges
+from ..stats._types import Array
+from ._figure import panels
+from ._modules import Modules
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_EDGES_A_GENE = 3
+_MOST_NAMES = 60
+
+
+def _apart(x: Array, y: Array) -> list[int]:
+    """Choose points, earlier ones first, whose names do not overlap."""
+    chosen: list[int] = []
+    for k in range(len(x)):
+        near = (np.abs(x[chosen] - x[k]) < np.ptp(x) / 13) & (
+            np.abs(y[chosen] - y[k]) < np.ptp(y) / 45
+        )
+        if len(chosen) < _MOST_NAMES and not near.any():
+            chosen.append(k)
+    return chosen
+
+
+def network(
+    adata: AnnData,
+    gene: str | None = None,
+    *,
+    key: str = "coexpr",
+    group: Any = None,
+    n_genes: int = 30,
+    max_padj: float = 0.05,
+    modules: str | None = None,
+    ax: "Axes | None" = None,
+    show: bool | None = None,
+) -> "Axes":
+    """Draw the hubs of a network, or one gene's neighbours.
+
+    Each gene keeps its three strongest edges to the others that are drawn: red if positive, blue if
+    negative, and wider for a larger estimate. Genes are coloured by module, and at most 60 named.
+
+    Parameters
+    ----------
+    adata
+        An object that :func:`sc_coexpr.tl.coexpression` has run on.
+    gene
+        Draw this gene and its strongest neighbours. By default, the genes with the most evidence
+        over all their edges are drawn.
+    n_genes
+        How many genes.
+    key, group, max_padj
+        As in :func:`sc_coexpr.get.edges`.
+    modules, ax, show
+        As in :func:`heatmap`.
+
+    Returns
+    -------
+    The Axes.
+
+    Examples
+    --------
+    >>> import sc_coexpr as scx
+    >>> adata = scx.tl.coexpression(scx.datasets.pbmc(), copy=True)
+    >>> scx.pl.network(adata, "CD79A", show=False).get_title()
+    'Neighbours of CD79A'
+    """
+    import networkx as nx
+    from matplotlib.collections import LineCollection
+
+    require_integer("n_genes", n_genes, 2)
+    stored = StoredNetwork(adata, key, group)
+    table = edges(adata, key=key, group=group, genes=gene, max_padj=max_padj)
+    if table.empty:
+        raise ValueError(f"There is no edge to draw at max_padj={max_padj}.")
+    ends = pd.concat([table["gene_1"], table["gene_2"]], ignore_index=True)
+    hubs = pd.Series(np.tile(table["z"].abs(), 2)).groupby(ends).sum().nlargest(n_genes).index
+    table = edges(adata, key=key, group=group, genes=hubs, max_padj=max_padj)
+    table = table[table["gene_1"].isin(hubs) & table["gene_2"].isin(hubs)]
+    ends = table[["gene_1", "gene_2"]].to_numpy().ravel()
+    kept = (pd.Series(ends).groupby(ends).cumcount().to_numpy() < _EDGES_A_GENE) | (ends == gene)
+    table = table[kept.reshape(-1, 2).any(axis=1)]
+
+    graph = nx.from_pandas_edgelist(table, "gene_1", "gene_2")
+    graph.add_nodes_from(hubs)
+    # Parts that no edge joins would fly apart; a weak pull to one point keeps them in view.
+    graph.add_edges_from((0, name, {"weight": 0.15}) for name in hubs)
+    places = nx.spring_layout(
+        graph, k=2 / np.sqrt(len(hubs)), seed=0, iterations=200 if len(hubs) < 200 else 50
+    )
+    found, side = Modules(adata, stored, key, modules), float(np.clip(np.sqrt(len(hubs)), 4.5, 9))
+    with panels(ax, show, size=(side + 1, side)) as (ax,):
+        lines = LineCollection(
+            [(places[a], places[b]) for a, b in zip(table["gene_1"], table["gene_2"], strict=True)],
+            colors=np.where(table["z"] > 0, "#c44e52", "#4c72b0").tolist(),
+            linewidths=0.4 + 1.8 * table["estimate"].abs().fillna(0) * min(60 / len(hubs), 1),
+            alpha=0.45,
+        )
+        ax.add_collection(lines)
+        x, y = np.transpose([places[name] for name in hubs])
+        colours = found.colours(stored.names.get_indexer(hubs))
+        ax.scatter(
+            x,
+            y,
+            min(3000 / len(hubs), 110) + 4,
+            colours,
+            edgecolors="0.3",
+            linewidths=0.4,
+            zorder=2,
+        )
+        for name in hubs[_apart(x, y) if len(hubs) > _MOST_NAMES else slice(None)]:
+            style: dict[str, Any] = {
+                "fontsize": 8,
+                "fontweight": "bold" if name == gene else "normal",
+            }
+            ax.annotate(
+                name,
+                places[name],
+                (0, 6),
+                textcoords="offset points",
+                ha="center",
+                parse_math=False,
+                **style,
+            )
+        title = "Hubs" if gene is None else f"Neighbours of {gene}"
+        ax.set_title(
+            f"{title} in {title_of(stored.label)}" if stored.label else title, parse_math=False
+        )
+        ax.margins(0.07)
+        ax.set_axis_off()
+    return ax

@@ -1,0 +1,211 @@
+"""The change in CS-CORE's correlation between two conditions, tested over donors."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from ._adjusted_fit import AdjustedFit, dense_panels
+from ._counts import Sample
+from ._covariates import Covariates
+from ._dispersion import moderated_dispersion
+from ._moderation import variance_prior
+from ._network import Network, finish_network
+from ._pairs import Layout, LowRank, PairMatrix, Tile, aligned, from_panels, panel_products
+from ._types import Array
+from ._workers import Workers
+
+_HALF_WEIGHT_CELLS = 200
+"""Past some number of cells, a sample's error is that of its donor, and more cells add little."""
+
+_SIGNAL_EDGES = np.array([2, 3, 4, 6, 9, 14], np.float32)
+_MOST_PRIOR_DF = 12
+_LEAST_PAIRS = 30
+
+
+class _Condition:
+    """One condition's samples: each one's covariances, pooled into a correlation."""
+
+    def __init__(
+        self, sample: Sample, donors: Covariates, weights: Array, workers: Workers
+    ) -> None:
+        self.weights = weights.tolist()
+        n_genes, self._runs = len(sample.genes), [slice(*run) for run in pairwise(donors.starts)]
+        counts = dense_panels(sample, np.arange(n_genes), workers)
+        fit = AdjustedFit(counts, n_genes, sample.depth, donors, workers)
+        fit.reweight()
+        excess = fit.mean**2 / fit.shape
+        self._u, self._g = fit.counts, aligned(fit.counts.shape, np.float32)
+        fit.weighted(excess, np.where(fit.mean > 0, fit.mean + excess, 1), (self._u, self._g))
+
+        def moments(cells: slice) -> Array:
+            u, g, depth = (
+                self._u[:, cells],
+                self._g[:, cells],
+                sample.depth[cells].astype(np.float32),
+            )
+            squares = g * g
+            sums = np.einsum("pik,pik->pk", u, u), np.einsum("pik,i->pk", squares, 1 / depth)
+            return np.array(
+                [
+                    from_panels(each / np.maximum(squares.sum(axis=1), 1e-30), n_genes)
+                    for each in sums
+                ]
+            )
+
+        total, poisson = np.array(workers.map(moments, self._runs), np.float64).swapaxes(0, 1)
+        sizes, means = np.diff(donors.starts)[:, None], fit.level_means
+        total, poisson = total * sizes / (sizes - 1), poisson * means
+        variance, square_mean, noise = (
+            np.einsum("u,ug->g", weights, x) for x in (total - poisson, means**2, poisson)
+        )
+        self.detected = seen = square_mean > 0
+        self.biological_share = np.maximum(variance, 0) / np.where(
+            seen, np.maximum(variance, 0) + noise, 1
+        )
+        moderated = np.full(n_genes, np.inf)
+        n_cells = np.full(seen.sum(), 1 / np.sum(weights**2 / sizes[:, 0]))
+        dispersion, counting = (each[seen] / square_mean[seen] for each in (variance, noise))
+        moderated[seen] = moderated_dispersion(dispersion, counting, n_cells) * square_mean[seen]
+        self._inverse_sd = (moderated**-0.5).astype(np.float32)
+        self._variance_shifts = ((total - poisson - variance) / moderated / 2).astype(np.float32)
+        self.noise_factor = weights[:, None] * total / moderated / np.sqrt(sizes)
+        """Its products give the variance that counting and sampling cells alone would cause."""
+
+    def __getitem__(self, tile: Tile) -> tuple[Array, list[Array]]:
+        """Return the pooled correlation, and each sample's influence on it."""
+        scale, own = tile.outer(self._inverse_sd), []
+        for cells in self._runs:
+            size = int(cells.stop - cells.start)
+            values = panel_products(self._u, tile, cells)
+            values /= np.maximum(panel_products(self._g, tile, cells), 1e-30)
+            values *= scale * (size / (size - 1))
+            own.append(values)
+        pooled = np.asarray(sum(w * values for w, values in zip(self.weights, own, strict=True)))
+        r = np.clip(pooled, -1, 1)
+        for values, shift in zip(own, self._variance_shifts, strict=True):
+            values -= pooled + r * (shift[tile.rows, None] + shift[tile.columns])
+        return r, own
+
+
+def _weights(donors: Sequence[Array], sizes: Sequence[Array]) -> list[Array]:
+    """Weigh each sample. A donor has one weight in both conditions, so its own effect cancels."""
+    every, inverse = np.concatenate(donors), 1 / np.concatenate(sizes)
+    noise = np.bincount(every, inverse) / np.maximum(np.bincount(every), 1)
+    raw = [1 / (1 + _HALF_WEIGHT_CELLS * noise[each]) for each in donors]
+    return [each / each.sum() for each in raw]
+
+
+def _contrast(donors: Sequence[Array], weights: Sequence[Array]) -> tuple[list[Array], float]:
+    """Return the factors that turn influences into donors' terms, and their degrees of freedom.
+
+    The terms' sum of squares is then unbiased for the variance of the difference, if a sample's
+    variance is inverse to its weight. With equal weights this is Welch's test or the paired t-test.
+    """
+    factors = [sign * w / np.sqrt(1 - w) for sign, w in zip((-1, 1), weights, strict=True)]
+    n_donors = max(each.max() for each in donors) + 1
+    covariance = np.zeros((n_donors, n_donors))
+    for own, w, factor in zip(donors, weights, factors, strict=True):
+        covariance[np.ix_(own, own)] += np.outer(factor, factor) * (np.diag(1 / w) - 1) / len(w)
+    return factors, float(np.trace(covariance) ** 2 / np.sum(covariance**2))
+
+
+def _priors(moments: Array, df: float) -> tuple[Array, Array]:
+    """Return each class's prior scale and degrees of freedom, from its count, Σ log and Σ log²."""
+    # A class of few pairs joins the weaker ones.
+    for k in range(1, len(moments)):
+        if moments[k, 0] < _LEAST_PAIRS:
+            moments[k] += moments[k - 1]
+    priors = [
+        variance_prior(total / n, (squares - total**2 / n) / (n - 1), df)
+        if n >= _LEAST_PAIRS
+        else (1.0, 0.0)
+        for n, total, squares in moments
+    ]
+    scale, prior_df = np.array(priors, np.float32).T
+    return scale, np.minimum(prior_df, _MOST_PRIOR_DF)
+
+
+def differential(samples: Sequence[Sample], donors: Sequence[Array], workers: Workers) -> Network:
+    """Compare the second sample's correlations with the first's.
+
+    Each sample's covariates have a level for each of its `donors`, which are codes common to both.
+    The variance of the difference comes from the donors' influences on it, taken relative to the
+    variance that the cells alone would cause. Pairs of like strength share a prior for that ratio.
+    Moderation raises a small variance but never lowers a large one, since real pairs differ in how
+    much their donors vary. t becomes z by Wallace's (1959) approximation.
+    """
+    covariates = [sample.covariates for sample in samples if sample.covariates is not None]
+    weights = _weights(donors, [np.bincount(each.levels) for each in covariates])
+    factors, df = _contrast(donors, weights)
+    conditions = [
+        _Condition(*each, workers) for each in zip(samples, covariates, weights, strict=True)
+    ]
+    noise_factor = np.vstack([each.noise_factor for each in conditions])
+    noise, detected = (
+        LowRank(noise_factor, noise_factor),
+        conditions[0].detected & conditions[1].detected,
+    )
+    layout = Layout(np.arange(len(detected)))
+    sums = {name: PairMatrix(layout) for name in ("estimate", "z", "corr_reference", "corr_group")}
+
+    def classes(reference: Array, group: Array, variance: Array) -> Array:
+        signal = np.abs(reference + group) / np.sqrt(variance)
+        return np.asarray(sum((signal > edge).view(np.int8) for edge in _SIGNAL_EDGES))
+
+    def compare(tile: Tile) -> Array:
+        terms: dict[int, Array] = {}
+        (reference, first), (group, second) = (each[tile] for each in conditions)
+        for donor, factor, influence in zip(
+            np.concatenate(donors), np.concatenate(factors).tolist(), first + second, strict=True
+        ):
+            terms[donor] = terms.get(donor, 0) + factor * influence
+        variance = noise[tile] + np.float32(1e-12)
+        ratio = np.asarray(sum(term * term for term in terms.values())) / variance
+        sums["corr_reference"][tile], sums["corr_group"][tile], sums["z"][tile] = (
+            reference,
+            group,
+            ratio,
+        )
+        used = tile.outer(detected) & (np.tri(*tile.shape, -1, bool) if tile.on_diagonal else True)
+        kind, logs = (
+            classes(reference, group, variance)[used],
+            np.log(np.maximum(ratio[used], 1e-5)),
+        )
+        return np.array(
+            [np.bincount(kind, w, len(_SIGNAL_EDGES) + 1) for w in (None, logs, logs**2)]
+        ).T
+
+    scale, prior_df = _priors(
+        np.sum(workers.map(compare, layout.tiles(), "comparing donors"), axis=0), df
+    )
+
+    def finish(tile: Tile) -> dict[str, Array]:
+        reference, group, ratio = (
+            sums[name][tile] for name in ("corr_reference", "corr_group", "z")
+        )
+        variance = noise[tile] + np.float32(1e-12)
+        kind, change = (
+            classes(reference, group, variance),
+            (group - reference) * tile.outer(detected),
+        )
+        total_df = prior_df[kind] + np.float32(df)
+        ratio = np.maximum(ratio, (np.float32(df) * ratio + (prior_df * scale)[kind]) / total_df)
+        t_squared = change**2 / (np.maximum(ratio, 1e-5) * variance)
+        z = (
+            (8 * total_df + 1)
+            / (8 * total_df + 3)
+            * np.sqrt(total_df * np.log1p(t_squared / total_df))
+        )
+        if tile.on_diagonal:
+            np.fill_diagonal(reference, 1)
+            np.fill_diagonal(group, 1)
+        return {
+            "estimate": change,
+            "z": np.copysign(z, change),
+            "corr_reference": reference,
+            "corr_group": group,
+        }
+
+    share = np.minimum(*(each.biological_share for each in conditions))
+    return finish_network(sums, finish, ~detected, share, None, workers, is_correlation=False)

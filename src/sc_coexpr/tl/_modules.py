@@ -1,0 +1,125 @@
+"""Modules of genes that are expressed together."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from .._anndata import logger
+from .._anndata.counts import Counts, read_counts
+from .._anndata.depth import parameter_of, read_depth
+from .._anndata.groups import title_of
+from .._anndata.names import check_key, require_integer, require_number
+from .._anndata.stored import StoredNetwork
+from ..stats._modules import find_modules
+from ..stats._types import Array
+from ..stats._workers import Workers, spans
+
+
+def _scores(counts: Counts, depth: Array, genes: Array, weights: Array, workers: Workers) -> Array:
+    """Return each cell's weighted mean of log1p(count / depth · median depth), standardised."""
+    scale = np.divide(np.median(depth[depth > 0]), depth, out=np.zeros(len(depth)), where=depth > 0)
+
+    def score(rows: slice) -> Array:
+        starts, cells, values = counts.matrix.block(np.arange(rows.start, rows.stop), genes)
+        logs = np.log1p(values * scale[rows][cells])
+        return sparse.csc_array((logs, cells, starts), (len(scale[rows]), len(genes))) @ weights
+
+    scores = np.vstack(workers.map(score, spans(len(depth), 2048), "scoring cells"))
+    return ((scores - scores.mean(axis=0)) / np.maximum(scores.std(axis=0), 1e-12)).astype(
+        np.float32
+    )
+
+
+def gene_modules(
+    adata: AnnData,
+    *,
+    key: str = "coexpr",
+    group: Any = None,
+    min_size: int = 5,
+    resolution: float = 0.8,
+    layer: str | None = None,
+    depth: str | ArrayLike | None = None,
+    key_added: str = "module",
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Find modules of positively correlated genes in a network, and score each cell for them.
+
+    Modules rest on the edges at a false discovery rate of 5%, so independent genes give none.
+
+    Parameters
+    ----------
+    adata
+        An object that :func:`coexpression` has run on.
+    key, group
+        The network, as in :func:`sc_coexpr.get.edges`.
+    min_size
+        The fewest genes in a module.
+    resolution
+        Higher values give more and smaller modules.
+    layer, depth
+        The counts and depth for the cells' scores; by default, those of the network.
+    key_added, n_jobs, copy
+        As in :func:`coexpression`.
+
+    Returns
+    -------
+    None, or the copy. With the default key, it sets:
+
+    ``var["module"]``
+        M1, M2, ... by falling size; missing for genes in none.
+    ``var["module_strength"]``
+        A lower bound on a gene's correlation with what its module shares.
+    ``obsm["X_module"]``
+        A column for each module: the strength-weighted mean of its genes' log-normalised counts,
+        standardised over all cells of `adata`, those outside `group` included.
+    ``uns["module"]``
+        The parameters, and the modules' names in the order of those columns.
+
+    Examples
+    --------
+    >>> import sc_coexpr as scx
+    >>> adata = scx.tl.coexpression(scx.datasets.pbmc(), copy=True)
+    >>> scx.tl.gene_modules(adata)
+    >>> adata.var.loc["CD79A", "module"] == adata.var.loc["MS4A1", "module"]
+    True
+    """
+    check_key(key_added)
+    if key_added == key:
+        raise ValueError(f"key_added={key!r} would overwrite the network.")
+    require_integer("min_size", min_size, 3)
+    require_number("resolution", resolution, 0)
+    network = StoredNetwork(adata, key, group)
+    network.require("gene_modules")
+    layer = network.params["layer"] if layer is None else layer
+    with Workers(n_jobs) as workers:
+        counts = read_counts(adata, layer, workers)
+        depth = parameter_of(network.params["depth"], adata) if depth is None else depth
+        depths, depth_source = read_depth(adata, depth, counts, workers)
+        evidence = network["z"], network.fdr.threshold(0.05), network.record["n_cells"]
+        labels, strength = find_modules(
+            network["estimate"], *evidence, resolution, min_size, workers
+        )
+        names, members = [f"M{k + 1}" for k in range(labels.max(initial=-1) + 1)], labels >= 0
+        weights = (labels[members, None] == np.arange(len(names))) * strength[members, None]
+        scores = _scores(counts, depths, network.genes[members], weights, workers)
+    logger.info("Found %d modules, of %d genes.", len(names), members.sum())
+    codes, strengths = np.full(adata.n_vars, -1), np.full(adata.n_vars, np.nan)
+    codes[network.genes], strengths[network.genes] = labels, strength
+    params = {
+        "key": key,
+        "group": title_of(network.label) or None,
+        "min_size": min_size,
+        "resolution": resolution,
+        "layer": layer,
+        "depth": depth_source,
+    }
+    result = adata.copy() if copy else adata
+    result.uns = {**result.uns, key_added: {"params": params, "names": np.array(names, object)}}
+    result.var[key_added] = pd.Categorical.from_codes(codes, pd.Index(names, dtype=str))
+    result.var[f"{key_added}_strength"], result.obsm[f"X_{key_added}"] = strengths, scores
+    return result if copy else None
