@@ -145,3 +145,20 @@ def test_rescaling_changes_nothing(method, flavor, factor):
     depth = np.ceil(adata.obs["depth"].to_numpy() / 500).astype(np.asarray(factor).dtype)
     expected = network(adata, method, flavor=flavor, depth=depth)
     assert_same(network(adata, method, flavor=flavor, depth=depth * factor), expected)
+
+
+def test_dropping_the_cells_that_hold_a_marker_is_no_sign_of_downsampling(transcriptome):
+    adata = transcriptome.copy()
+    counts = adata.X.toarray()
+    counts[0, 0] = 50_000
+    adata.X = counts
+    qc(adata)
+    result = scx.tl.coexpression(variable(adata[1:].copy()), copy=True)
+    assert result.uns["coexpr"]["params"]["depth"] == "obs['total_counts']"
+
+
+def test_joined_simulations_keep_their_true_depth(adata):
+    scx.pp.fit_gamma_params(adata, depth=adata.obs["depth"] + 0.5)
+    parts = [scx.tl.simulate_copula(adata, correlation=None, rng=seed) for seed in (0, 1)]
+    joined = sc.concat(parts, index_unique="-")
+    assert_same(network(joined), network(joined, depth="seq_depth"), 0)

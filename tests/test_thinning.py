@@ -117,6 +117,9 @@ def test_thinning_twice_and_size_factors(deep):
     assert_same(depth_used(deep, "again"), (deep.obs["depth"] / 1e4 + 0.123) / 4, 1e-12)
     with pytest.raises(ValueError, match="overwrite"):
         scx.pp.thin_counts(deep, 0.5, layer="thinned")
+    deep.layers["counts"] = deep.X
+    with pytest.raises(ValueError, match="did not make"):
+        scx.pp.thin_counts(deep, 0.5, key_added="counts")
 
 
 def test_fold_changes_are_the_stored_effects(deep):
@@ -133,6 +136,7 @@ def test_fold_changes_are_the_stored_effects(deep):
     estimates = scx.stats.voom_test(view.layers["de"], view.obsm["de_design"])["log2fc"]
     assert stats.linregress(effect, estimates).slope == pytest.approx(1, abs=0.1)
     assert "de" not in deep.layers
+    assert type(view.layers["de"]) is type(deep.X)
     assert_same([view.X.toarray(), deep.X.toarray()], [before, before], 0)
 
 

@@ -12,6 +12,8 @@ from ..stats._types import Array, Matrix
 from ..stats._workers import Workers
 from .names import require
 
+_SPARSE = sparse.csr_matrix, sparse.csr_array, sparse.csc_matrix, sparse.csc_array
+
 
 class Counts(NamedTuple):
     """A matrix that is known to hold counts."""
@@ -33,7 +35,8 @@ def as_counts(matrix: Matrix, workers: Workers) -> Counts | None:
         return None
     counts = CountMatrix(matrix)
     row_sums, valid = counts.sum_rows(workers)
-    container = type(matrix) if sparse.issparse(matrix) else np.asarray
+    # A view's matrix is of a subclass, which must not be handed on.
+    container = next((kind for kind in _SPARSE if isinstance(matrix, kind)), np.asarray)
     return Counts(counts, row_sums, container=container) if valid else None
 
 

@@ -30,11 +30,15 @@ class ThinnedLayer(NamedTuple):
         record_depth(adata, f"{key}_depth", key, self.depth, self.sums)
 
 
-def check_layer_key(key: str, layer: str | None) -> None:
-    """Raise unless a new layer can be stored under `key` without losing its source."""
+def check_layer_key(adata: AnnData, key: str, layer: str | None) -> None:
+    """Raise unless a new layer can be stored under `key` without the loss of other counts."""
     check_key(key)
     if key == layer:
         raise ValueError(f"key_added={key!r} would overwrite the counts that are thinned.")
+    if key in adata.layers and f"{key}_depth" not in adata.obs:
+        raise ValueError(
+            f"key_added={key!r} would overwrite a layer that this package did not make."
+        )
 
 
 def thinned_layer(

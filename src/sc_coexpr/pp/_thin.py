@@ -99,7 +99,7 @@ def thin_counts(
     >>> round(float(adata.layers["thinned"].sum() / adata.X.sum()), 2)
     0.5
     """
-    check_layer_key(key_added, layer)
+    check_layer_key(adata, key_added, layer)
     with Workers(n_jobs) as workers:
         counts = read_counts(adata, layer, workers)
         if np.ndim(keep) == 0:

@@ -151,7 +151,7 @@ def inject_de_signal(
     >>> int((adata.var["de_effect"] != 0).sum())
     153
     """
-    check_layer_key(key_added, layer)
+    check_layer_key(adata, key_added, layer)
     require_number("null_fraction", null_fraction, 0, 1)
     require_number("effect_sd", effect_sd, 0)
     if groupby is not None and design is not None:
