@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import sc_coexpr as scx
-from sc_coexpr.stats import _counts, _cscore_fit
+from sc_coexpr.stats import _cscore_fit, _sample
 from sc_coexpr.stats._score_test import depth_strata
 
 
@@ -79,7 +79,7 @@ def test_a_pair_does_not_depend_on_the_other_genes(flavor):
 
 def test_blocks_do_not_change_the_result(adata, method, flavor, monkeypatch):
     expected = network(adata, method, flavor=flavor)
-    monkeypatch.setattr(_counts, "_CELLS_PER_BLOCK", 7)
+    monkeypatch.setattr(_sample, "_CELLS_PER_BLOCK", 7)
     assert_same(network(adata, method, flavor=flavor), expected)
 
 

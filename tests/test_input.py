@@ -231,11 +231,3 @@ def test_a_result_too_large_for_memory_is_refused(method):
     )
     with pytest.raises(MemoryError, match=r"1,000,000 genes takes 8,000.0 GB.*n_top_genes"):
         scx.tl.coexpression(adata, method, n_top_genes=None)
-
-
-def test_counts_on_disk(adata, tmp_path):
-    adata.write_h5ad(tmp_path / "cells.h5ad")
-    backed = ad.read_h5ad(tmp_path / "cells.h5ad", backed="r")
-    with pytest.raises(TypeError, match="to_memory"):
-        scx.tl.coexpression(backed)
-    backed.file.close()

@@ -18,6 +18,8 @@ from ._anndata.groups import Label, label_of, title_of
 from ._anndata.stored import StoredNetwork
 from ._export import TABLE_SUFFIXES, write_edges
 
+_LOAD_UP_TO = 1 << 30
+"""The counts of a larger .h5ad file stay on disk."""
 _PLOT_SUFFIXES = (".png", ".pdf", ".svg")
 
 
@@ -107,7 +109,7 @@ def _read(path: Path | None) -> AnnData:
         # The readers warn of old file formats and repeated names; neither affects the result.
         with warnings.catch_warnings(action="ignore"):
             if path.suffix.lower() == ".h5ad":
-                adata = read_h5ad(path)
+                adata = read_h5ad(path, backed="r" if path.stat().st_size > _LOAD_UP_TO else None)
             else:
                 import scanpy as sc
 

@@ -7,6 +7,7 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
+from ..stats._chunked import ChunkedMatrix
 from ..stats._counts import CountMatrix
 from ..stats._types import Array, Matrix
 from ..stats._workers import Workers
@@ -18,44 +19,62 @@ _SPARSE = sparse.csr_matrix, sparse.csr_array, sparse.csc_matrix, sparse.csc_arr
 class Counts(NamedTuple):
     """A matrix that is known to hold counts."""
 
-    matrix: CountMatrix
+    matrix: CountMatrix | ChunkedMatrix
     row_sums: Array
     layer: str | None = None
     container: Callable[[Matrix], Matrix] = np.asarray
     """Makes the kind of matrix that the counts came in."""
 
+    def by_gene(self, workers: Workers, weights: Array | None = None) -> Array:
+        """Return each gene's sum, with any `weights` by cell, and its number of non-zeros."""
+        n_cells = len(self.row_sums)
+        return self.matrix.summaries(
+            [np.arange(n_cells)], np.ones(n_cells) if weights is None else weights, workers
+        )[0]
 
-def _in_memory(matrix: Matrix) -> bool:
-    return isinstance(matrix, np.ndarray) or sparse.issparse(matrix)
+
+def _open(matrix: Matrix) -> CountMatrix | ChunkedMatrix:
+    if isinstance(matrix, np.ndarray) or sparse.issparse(matrix):
+        return CountMatrix(matrix)
+    if getattr(matrix, "format", "csr") != "csr":
+        raise ValueError(
+            "These counts are on disk by gene (CSC), so they cannot be read a few cells at a time. "
+            "Load them with adata.to_memory(), or save them as CSR."
+        )
+    return ChunkedMatrix(matrix)
+
+
+def _checked(matrix: Matrix, workers: Workers) -> tuple[Counts | None, Matrix]:
+    """Return `matrix` as counts; or None, and the part of it that is something else."""
+    if matrix is None or matrix.dtype.kind not in "biuf":
+        return None, matrix
+    counts = _open(matrix)
+    row_sums, valid = counts.sum_rows(workers)
+    if not valid:
+        return None, counts.load(counts.faulty_chunk) if isinstance(
+            counts, ChunkedMatrix
+        ) else matrix
+    # A view's matrix is of a subclass, which must not be handed on.
+    container = next((kind for kind in _SPARSE if isinstance(matrix, kind)), None)
+    if container is None:
+        container = np.asarray if isinstance(matrix, np.ndarray) else sparse.csr_matrix
+    return Counts(counts, row_sums, container=container), None
 
 
 def as_counts(matrix: Matrix, workers: Workers) -> Counts | None:
     """Return `matrix` as counts, or None if it holds anything else."""
-    if not _in_memory(matrix) or matrix.dtype.kind not in "biuf":
-        return None
-    counts = CountMatrix(matrix)
-    row_sums, valid = counts.sum_rows(workers)
-    # A view's matrix is of a subclass, which must not be handed on.
-    container = next((kind for kind in _SPARSE if isinstance(matrix, kind)), np.asarray)
-    return Counts(counts, row_sums, container=container) if valid else None
+    return _checked(matrix, workers)[0]
 
 
 def read_counts(adata: AnnData, layer: str | None, workers: Workers) -> Counts:
     """Return the counts in `layer`, or in `X`."""
-    if not isinstance(adata, AnnData):
-        raise TypeError(f"Expected an AnnData, not {type(adata).__name__}.")
     if layer is not None:
         require("layer", layer, list(adata.layers))
     name = "adata.X" if layer is None else f"Layer {layer!r}"
-    matrix = adata.X if layer is None else adata.layers[layer]
-    if matrix is not None and not _in_memory(matrix):
-        raise TypeError(
-            f"{name} is a {type(matrix).__name__}, not a NumPy or SciPy matrix. "
-            "Load it first, with adata = adata.to_memory()."
-        )
-    if (counts := as_counts(matrix, workers)) is None:
+    counts, faulty = _checked(adata.X if layer is None else adata.layers[layer], workers)
+    if counts is None:
         raise ValueError(
-            f"{name} must hold raw counts, but {_fault(matrix)}. {_alternatives(adata, workers)}"
+            f"{name} must hold raw counts, but {_fault(faulty)}. {_alternatives(adata, workers)}"
         )
     return counts._replace(layer=layer)
 

@@ -3,7 +3,7 @@
 A wrong depth is the easiest way to a false network, so a doubtful one is an error.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from . import logger
 from .counts import Counts
 from .names import along, require
 from .recorded import matching_columns
-from .sample import mean_shares
+from .sample import gene_levels
 from .totals import (
     FEW_GENES,
     as_numbers,
@@ -44,7 +44,7 @@ def read_depth(
     depth: str | ArrayLike | None,
     counts: Counts,
     workers: Workers,
-    groups: Iterable[Array] | None = None,
+    groups: Sequence[Array] | None = None,
 ) -> Depth:
     """Resolve the `depth` parameter. The robust depth is found within each of `groups` of cells."""
     if depth is None:
@@ -73,15 +73,16 @@ def parameter_of(source: str, adata: AnnData) -> str | None:
     return "robust" if source == "robust" else columns.get(source)
 
 
-def _robust(total: Depth, counts: Counts, groups: Iterable[Array], workers: Workers) -> Depth:
+def _robust(total: Depth, counts: Counts, groups: Sequence[Array], workers: Workers) -> Depth:
     """Leave out each group's dominant genes: ten, or a tenth of the genes if that is fewer."""
     # A simulation's true depth is no sum of the counts, so none can be taken off it.
     is_sum = total.source != "obs['seq_depth']" and np.all(
         total.values >= counts.row_sums * (1 - 1e-6)
     )
     values = (total.values if is_sum else counts.row_sums).copy()
-    for cells in groups:
-        shares = mean_shares(counts.matrix, cells, values, workers)
+    for cells, (shares, _) in zip(
+        groups, gene_levels(counts, groups, values, workers), strict=True
+    ):
         dominant = np.argsort(-shares, kind="stable")[: min(_DOMINANT, len(shares) // 10)]
         block = counts.matrix.block(cells, dominant, np.float64)
         values[cells] -= np.bincount(block.cells, block.counts, len(cells))

@@ -13,9 +13,9 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from ..stats._counts import Sample
 from ..stats._memory import require_memory
 from ..stats._network import Network
+from ..stats._sample import Sample
 from ..stats._types import Array, Matrix
 from ..stats._workers import Workers, spans
 from .groups import Label

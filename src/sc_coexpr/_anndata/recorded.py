@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 from anndata import AnnData
 
-from ..stats._counts import CountMatrix
 from ..stats._types import Array
 from ..stats._workers import Workers
 from .counts import Counts, as_counts
@@ -26,13 +25,9 @@ class Sums(NamedTuple):
     columns: Array
 
 
-def _column_sums(matrix: CountMatrix, workers: Workers) -> Array:
-    return matrix.column_sums(np.arange(matrix.n_cells), np.ones(matrix.n_cells), workers)
-
-
 def sums_of(counts: Counts, workers: Workers) -> Sums:
     """Return the totals by which a matrix is known."""
-    return Sums(counts.row_sums, _column_sums(counts.matrix, workers))
+    return Sums(counts.row_sums, counts.by_gene(workers)[0])
 
 
 def record_depth(adata: AnnData, column: str, layer: str | None, depth: Array, sums: Sums) -> None:
@@ -41,6 +36,11 @@ def record_depth(adata: AnnData, column: str, layer: str | None, depth: Array, s
     adata.uns = {**adata.uns, _KEY: {**adata.uns.get(_KEY, {}), column: record}}
     adata.obs[column] = depth
     adata.obsm[f"{column}_sums"], adata.varm[f"{column}_sums"] = (s[:, None] for s in sums)
+
+
+def record_lazy_depth(adata: AnnData, column: str, depth: Array) -> None:
+    """Store the depth of a lazy `X`, which is known by its dask name: sums would take a pass."""
+    adata.uns[_KEY], adata.obs[column] = {column: {"name": adata.X.name}}, depth
 
 
 def recorded_columns(adata: AnnData) -> list[str]:
@@ -58,16 +58,20 @@ def matching_columns(
     """Yield each recorded column that may belong to `counts`, and whether that is certain."""
     # Two layers can be equal, as when nothing was thinned: this layer's own record comes first.
     records = adata.uns.get(_KEY, {})
+    if name := getattr(getattr(counts.matrix, "source", None), "name", None):
+        yield from ((column, True) for column in records if records[column].get("name") == name)
     for column in sorted(
         recorded_columns(adata), key=lambda c: records[c]["layer"] != counts.layer
     ):
         record = records[column]
-        then = Sums(*(np.ravel(axis[f"{column}_sums"]) for axis in (adata.obsm, adata.varm)))
+        then = Sums(
+            *(np.asarray(axis[f"{column}_sums"]).ravel() for axis in (adata.obsm, adata.varm))
+        )
         if adata.n_vars == record["n_vars"]:
             if np.array_equal(counts.row_sums, then.rows):
                 yield column, True
             continue
-        columns = _column_sums(counts.matrix, workers)
+        columns = counts.by_gene(workers)[0]
         if adata.n_obs == record["n_obs"] and np.array_equal(columns, then.columns):
             yield column, True
         elif (

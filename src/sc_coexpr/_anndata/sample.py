@@ -1,17 +1,20 @@
 """Choosing the cells and genes that an estimator sees."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ..stats._counts import CountMatrix, Sample
+from ..stats._chunked import ChunkedMatrix
+from ..stats._counts import CountMatrix
 from ..stats._covariates import Covariates
+from ..stats._sample import Sample
 from ..stats._types import Array
 from ..stats._workers import Workers
 from . import logger
+from .counts import Counts
 from .names import TooFewError, along, gene_mask, require_integer, unknown
 
 MaskVar: TypeAlias = str | Iterable[str] | Iterable[bool] | None
@@ -67,26 +70,21 @@ def cells_with_depth(
     return cells if keep_empty else kept
 
 
-def mean_shares(matrix: CountMatrix, cells: Array, depth: Array, workers: Workers) -> Array:
-    """Return a multiple of each gene's mean count / depth in `cells`."""
-    cells = cells[depth[cells] > 0]
-    weights = depth[cells].max(initial=0) / depth[cells]
+def gene_levels(counts: Counts, groups: Sequence[Array], depth: Array, workers: Workers) -> Array:
+    """Return a multiple of each gene's mean count / depth, and its non-zeros, in each group."""
+    weights = np.divide(depth.max(initial=0), depth, out=np.zeros(len(depth)), where=depth > 0)
+    levels = counts.matrix.summaries(
+        [cells[depth[cells] > 0] for cells in groups], weights, workers
+    )
     # float32 keeps rounding from deciding between genes that are tied.
-    return matrix.column_sums(cells, weights, workers).astype(np.float32)
+    levels[:, 0] = levels[:, 0].astype(np.float32)
+    return levels
 
 
-def top_genes(
-    matrix: CountMatrix,
-    cells: Array,
-    depth: Array,
-    allowed: Array,
-    n_top_genes: int | None,
-    workers: Workers,
-) -> Array:
-    """Return the allowed, detected genes with the highest mean count / depth, in `var` order."""
+def top_genes(level: Array, allowed: Array, n_top_genes: int | None) -> Array:
+    """Return the allowed, detected genes of the highest `level`, in `var` order."""
     if n_top_genes is not None:
         require_integer("n_top_genes", n_top_genes, 2)
-    level = mean_shares(matrix, cells, depth, workers)
     detected = np.flatnonzero(allowed & (level > 0))
     genes = np.sort(detected[np.argsort(-level[detected], kind="stable")[:n_top_genes]])
     if len(genes) < 2:
@@ -102,7 +100,7 @@ def top_genes(
 
 def make_sample(
     adata: AnnData,
-    matrix: CountMatrix,
+    matrix: CountMatrix | ChunkedMatrix,
     cells: Array,
     genes: Array,
     depth: Array,

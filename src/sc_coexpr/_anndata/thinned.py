@@ -7,7 +7,7 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
-from ..stats._counts import CountMatrix
+from ..stats._chunked import ChunkedMatrix, is_dask
 from ..stats._thinning import Thinning, thin
 from ..stats._types import Array, Matrix
 from ..stats._workers import Workers
@@ -49,8 +49,13 @@ def thinned_layer(
     The new depth is the new row sums, plus what a cell's keep leaves of the genes that were cut.
     A depth that is no total of counts, such as a size factor, is just scaled by the cell's keep.
     """
+    if isinstance(counts.matrix, ChunkedMatrix) and not is_dask(counts.matrix.source):
+        raise ValueError(
+            "A backed AnnData has no room for a thinned layer. Open the file with "
+            "anndata.experimental.read_lazy, which keeps it lazy, or call .to_memory()."
+        )
     matrix = thin(counts.matrix, thinning, int(rng.integers(2**63)), workers)
-    thinned = CountMatrix(matrix)
+    thinned = type(counts.matrix)(matrix)
     sums = sums_of(Counts(thinned, thinned.sum_rows(workers)[0]), workers)
     elsewhere = depth - counts.row_sums
     if np.all(elsewhere >= -1e-6 * depth) and np.all(depth % 1 == 0):

@@ -104,5 +104,5 @@ def raw_row_sums(adata: AnnData, counts: Counts, workers: Workers) -> Array | No
     # Sums with uneven weights tell whether two columns agree, cell by cell.
     cells = np.arange(adata.n_obs)
     weights = 1.0 + cells * 7919 % 1009
-    here, there = (each.matrix.column_sums(cells, weights, workers) for each in (counts, whole))
+    here, there = (each.by_gene(workers, weights)[0] for each in (counts, whole))
     return whole.row_sums if np.isin(here, there).all() else None

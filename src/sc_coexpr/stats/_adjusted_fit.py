@@ -10,12 +10,13 @@ from functools import partial
 import numpy as np
 
 from . import _kernels
-from ._counts import Block, Sample
+from ._counts import Block
 from ._covariates import Covariates, LevelRegression
 from ._cscore_fit import MAX_PASSES, median_shape, settled
 from ._kernels import PANEL
 from ._memory import require_memory
 from ._pairs import aligned, from_panels, genes_of, n_panels, padded
+from ._sample import Sample
 from ._score_test import ScoreTest
 from ._types import Array
 from ._workers import Workers
@@ -96,7 +97,7 @@ class AdjustedFit:
         self._each_panel(fill)
 
     def spend_on_scores(self, test: ScoreTest) -> Array:
-        """Overwrite the counts with scores, less their trends, and hand those to `test`."""
+        """Overwrite the counts with scores, less their trends, and lower the `df` of `test`."""
         depth, strata = self._cells[0], test.strata
         usual_depth = (np.bincount(strata, depth) / np.bincount(strata))[strata]
         trends = self._covariates.trends(strata)
@@ -118,7 +119,6 @@ class AdjustedFit:
                 _kernels.voom.remove_fit(scores[cells], basis, np.zeros((basis.shape[1], PANEL)))
 
         self._each_panel(fill)
-        test.add(slice(None), self.counts, self._workers)
         return self.counts
 
 
@@ -132,6 +132,8 @@ def dense_panels(sample: Sample, order: Array, workers: Workers) -> Array:
     def scatter(cells: slice, block: Block, panel: int) -> None:
         _kernels.adjusted.scatter(*block.of(genes_of(panel)), panels[panel, cells])
 
-    for cells, block in sample.blocks(workers, "reading counts", order):
-        workers.map(partial(scatter, cells, block), range(len(panels)))
+    for reach, part in sample.parts(workers, "reading counts"):
+        for cells, block in part.blocks(workers, "reading counts", order):
+            places = slice(reach.start + cells.start, reach.start + cells.stop)
+            workers.map(partial(scatter, places, block), range(len(panels)))
     return panels

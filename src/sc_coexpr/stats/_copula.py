@@ -6,12 +6,13 @@ from scipy import sparse
 from . import _kernels
 from ._gamma_fit import MAX_SHAPE
 from ._kernels import PANEL
+from ._lazy import from_row_chunks
 from ._margins import convert_correlation, log_levels
 from ._memory import require_memory
 from ._nearest import repair
-from ._pairs import aligned, as_panels
+from ._pairs import aligned, as_panels, n_panels
 from ._random import Streams
-from ._types import Array
+from ._types import Array, Matrix
 from ._workers import Workers, spans
 
 _ENTRIES_PER_TASK = 1 << 20
@@ -62,7 +63,13 @@ class Copula:
         )
 
     def draw(
-        self, depth: Array, streams: Streams, workers: Workers, *, latent: bool = False
+        self,
+        depth: Array,
+        streams: Streams,
+        workers: Workers,
+        *,
+        latent: bool = False,
+        first_cell: int = 0,
     ) -> tuple[sparse.csr_matrix, Array]:
         """Return the counts of cells of the given depths, and z if `latent`, else an empty array.
 
@@ -78,7 +85,7 @@ class Copula:
             counts, parts = aligned((n_genes, PANEL), np.int32), []
             model = self.mean, self._levels, self._factor, self._order
             for first in firsts[run]:
-                cells, rng = slice(first, first + PANEL), streams[first // PANEL]
+                cells, rng = slice(first, first + PANEL), streams[(first_cell + first) // PANEL]
                 largest = _kernels.copula.draw_cells(
                     rng, depth[cells], *model, counts, expression[cells]
                 )
@@ -104,3 +111,18 @@ class Copula:
             whole.resize(size, refcheck=False)
         matrix = sparse.csr_matrix((data, indices, indptr.cumsum()), shape=(n_cells, n_genes))
         return matrix, expression
+
+    def _chunk(self, depth: Array, streams: Streams, first_cell: int) -> sparse.csr_matrix:
+        with Workers(1, quiet=True) as workers:
+            return self.draw(depth, streams, workers, first_cell=first_cell)[0]
+
+    def draw_lazily(self, depth: Array, streams: Streams, chunk_size: int) -> Matrix:
+        """Return the same counts as `draw`, as a dask array. Chunks are whole runs of `PANEL`."""
+        from dask import delayed
+
+        size, sent = n_panels(chunk_size) * PANEL, delayed(self, traverse=False)
+        rows = [slice(k, min(k + size, len(depth))) for k in range(0, len(depth), size)]
+        chunks = [delayed(Copula._chunk)(sent, depth[own], streams, own.start) for own in rows]
+        return from_row_chunks(
+            chunks, rows, len(self.mean), sparse.csr_matrix((0, 0), dtype=np.int32)
+        )

@@ -1,19 +1,16 @@
 """Counts in memory, handed over as blocks of cells."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from . import _kernels
-from ._covariates import Covariates
 from ._types import Array, Matrix
-from ._workers import Result, Workers, spans
+from ._workers import Workers, spans
 
 _ENTRIES_PER_TASK = 1 << 19
-_CELLS_PER_BLOCK = 1536
 
 
 class Block(NamedTuple):
@@ -61,7 +58,7 @@ class CountMatrix:
             data = np.ascontiguousarray(matrix).reshape(-1)
         if data.dtype.char not in "bBhHiIlLqQfd" or not data.dtype.isnative:
             data = data.astype(np.float32 if data.itemsize < 4 else np.float64)
-        self.indptr, self.data = indptr.astype(np.int64), data
+        self.indptr, self.data, self.dtype = indptr.astype(np.int64), data, data.dtype
 
     def spans(self, n_rows: int) -> list[slice]:
         """Cut some number of rows into tasks."""
@@ -76,30 +73,41 @@ class CountMatrix:
 
         return sums, all(workers.map(add, self.spans(self.n_cells), "checking counts"))
 
-    def n_detected(self, workers: Workers, cells: Array | None = None) -> Array:
-        """Return each gene's number of non-zeros in `cells`, or in all."""
-        chosen = np.arange(self.n_cells) if cells is None else cells
+    def summaries(self, groups: Sequence[Array], weights: Array, workers: Workers) -> Array:
+        """Return each gene's weighted sum and number of non-zeros, as ``[group, figure, gene]``.
 
-        def add(rows: slice) -> Array:
-            sizes = np.zeros(self.n_genes, np.int64)
-            _kernels.counts.count_entries(self.indptr, self.indices, self.data, chosen[rows], sizes)
-            return sizes
+        A group is some cells, and `weights` has a value for every cell.
+        """
 
-        parts = workers.stream(add, self.spans(len(chosen)), "counting zeros")
-        return sum(parts, np.zeros(self.n_genes, np.int64))
-
-    def column_sums(self, cells: Array, weights: Array, workers: Workers) -> Array:
-        """Return each gene's weighted sum over `cells`."""
-
-        def add(rows: slice) -> Array:
-            sums = np.zeros(self.n_genes)
+        def add(task: tuple[int, Array]) -> Array:
+            sums = np.zeros((2, self.n_genes))
             _kernels.counts.sum_columns(
-                self.indptr, self.indices, self.data, cells[rows], weights[rows], sums
+                self.indptr, self.indices, self.data, task[1], weights, sums
             )
             return sums
 
-        parts = workers.stream(add, self.spans(len(cells)), "summing genes")
-        return sum(parts, np.zeros(self.n_genes))
+        tasks = [
+            (k, cells[run]) for k, cells in enumerate(groups) for run in self.spans(len(cells))
+        ]
+        totals = np.zeros((len(groups), 2, self.n_genes))
+        for (group, _), sums in zip(
+            tasks, workers.stream(add, tasks, "summing genes"), strict=True
+        ):
+            totals[group] += sums
+        return totals
+
+    def take(self, cells: Array, genes: Array, workers: Workers) -> sparse.csr_matrix:
+        """Return a copy of the given cells and genes."""
+        room = np.minimum(self.indptr[cells + 1] - self.indptr[cells], len(genes)).sum() + 1
+        indptr, indices, data = (
+            np.zeros(len(cells) + 1, np.int64),
+            np.empty(room, np.int32),
+            np.empty(room, self.dtype),
+        )
+        _kernels.counts.copy_rows(*self.rows(cells, genes), indptr, indices, data)
+        return sparse.csr_matrix(
+            (data[: indptr[-1]], indices[: indptr[-1]], indptr), (len(cells), len(genes))
+        )
 
     def rows(self, cells: Array, genes: Array) -> Rows:
         """Return the given cells and genes, in the given orders, without a copy."""
@@ -119,61 +127,3 @@ class CountMatrix:
         for first, rows in parts.items():
             _kernels.counts.list_entries(*rows, first, ends, block.cells, block.counts)
         return block
-
-
-def add_up(parts: Iterator[tuple[Array, ...]]) -> tuple[Array, ...]:
-    """Add tuples of arrays, into the first."""
-    totals = next(parts)
-    for part in parts:
-        for total, values in zip(totals, part, strict=True):
-            total += values
-    return totals
-
-
-@dataclass(frozen=True)
-class Sample:
-    """The cells and genes of one network.
-
-    Cells are in order of depth, within batches if there are covariates. Depth has mean 1.
-    """
-
-    matrix: CountMatrix
-    cells: Array
-    genes: Array
-    depth: Array
-    targets: Array
-    """A flag for each gene. If any is set, only pairs with such a gene are wanted."""
-    covariates: Covariates | None = None
-
-    @property
-    def batches(self) -> Array:
-        return (
-            np.zeros(len(self.cells), np.intp)
-            if self.covariates is None
-            else self.covariates.batches
-        )
-
-    def scan(
-        self, function: Callable[[slice, Rows], Result], workers: Workers, label: str
-    ) -> Iterator[Result]:
-        """Yield what `function` makes of each run of cells."""
-        return workers.stream(
-            lambda run: function(run, self.matrix.rows(self.cells[run], self.genes)),
-            spans(len(self.cells), _CELLS_PER_BLOCK),
-            label,
-        )
-
-    def blocks(
-        self, workers: Workers, label: str, order: Array | None = None, overlap: int = 0
-    ) -> Iterator[tuple[slice, Block]]:
-        """Yield runs of cells and their counts, with genes in `order`.
-
-        A block also holds up to `overlap` cells before and after its run.
-        """
-        genes = self.genes if order is None else self.genes[order]
-
-        def read(run: slice) -> tuple[slice, Block]:
-            cells = self.cells[max(run.start - overlap, 0) : run.stop + overlap]
-            return run, self.matrix.block(cells, genes)
-
-        return workers.stream(read, spans(len(self.cells), _CELLS_PER_BLOCK), label)

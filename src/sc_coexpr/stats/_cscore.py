@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from . import _kernels
-from ._counts import Block, Sample
+from ._counts import Block
 from ._cscore_adjusted import cscore_adjusted
 from ._cscore_error import ErrorSums
-from ._cscore_fit import fit_genes, weight
+from ._cscore_fit import GeneFit, fit_genes, weight
 from ._depth_nodes import DepthNodes
 from ._kernels import PANEL
 from ._network import Network, Options, finish_network
@@ -24,7 +24,8 @@ from ._pairs import (
     n_panels,
     padded,
 )
-from ._score_test import ScoreTest
+from ._sample import Part, Sample
+from ._score_test import ScorePowers, ScoreTest
 from ._types import Array
 from ._workers import Workers
 
@@ -61,6 +62,11 @@ class _ResidualProducts:
         self._model = padded(np.array(np.broadcast_arrays(mean, damping, dispersion))[:, order])
         self._at_nodes = np.zeros((len(nodes.depth), self._model.shape[1]), np.float32)
         self._no_counts = Block.empty(np.zeros(len(order) + 1, np.int64))
+
+    @property
+    def arrays(self) -> list[Array]:
+        """What adds up over cells."""
+        return [self.sums.values, self._at_nodes]
 
     def _fill(self, panel: int, depth: Array, block: Block, out: Array, excess: Array) -> None:
         genes = genes_of(panel)
@@ -101,6 +107,52 @@ class _ResidualProducts:
         return lambda tile: smooth.add_to(self.sums[tile], tile)
 
 
+class _Sums:
+    """All the sums over pairs that one part of the cells contributes."""
+
+    def __init__(
+        self,
+        nodes: DepthNodes,
+        layout: Layout,
+        n_dense: int,
+        fit: GeneFit,
+        own_damping: Array,
+        n_strata: int,
+        options: Options,
+        part: Part,
+        workers: Workers,
+        strata: Array,
+        trend: Array,
+    ) -> None:
+        products, original = (
+            partial(_ResidualProducts, nodes, layout, n_dense),
+            options.flavor == "original",
+        )
+        self.covariances = products(fit.mean, fit.mean / fit.shape)
+        self.scores = products(fit.mean, own_damping, 0.0 if original else own_damping / fit.mean)
+        # With no counts and a mean of −1, the residual is the weight itself.
+        self.information = products(-np.ones_like(fit.mean), own_damping) if original else None
+        self.powers = ScorePowers(len(layout.order), n_strata)
+        self.errors = ErrorSums(fit, nodes, layout) if options.se else None
+        for cells, block in part.blocks(workers, "summing pairs", layout.order):
+            depth, basis = part.depth[cells], nodes.block(part.depth[cells])
+            residuals = aligned((n_panels(len(layout.order)), len(depth), PANEL), np.float32)
+            self.covariances.add(depth, block, basis, residuals, workers)
+            if self.errors:
+                self.errors.add(depth, residuals, workers)
+            self.scores.add(depth, block, basis, residuals, workers)
+            if self.information:
+                self.information.add(depth, None, basis, residuals, workers)
+            else:
+                self.powers.add(strata[cells], trend[cells], residuals, workers)
+
+    @property
+    def arrays(self) -> list[Array]:
+        """What adds up over cells."""
+        parts = self.covariances, self.scores, self.information, self.errors
+        return [self.powers.sums, *(array for each in parts if each for array in each.arrays)]
+
+
 def cscore(sample: Sample, options: Options, workers: Workers) -> Network:
     """Estimate and test the correlation of every pair of genes.
 
@@ -121,33 +173,27 @@ def cscore(sample: Sample, options: Options, workers: Workers) -> Network:
     layout = Layout.of(sample.targets, -n_detected, ~dense)
     order = layout.order
 
-    products = partial(
-        _ResidualProducts, nodes, layout, n_panels(int(np.sum(dense | sample.targets)))
+    n_dense, test = (
+        n_panels(int(np.sum(dense | sample.targets))),
+        ScoreTest(sample.depth, len(order), sample.batches),
     )
-    covariances = products(fit.mean, common_damping)
-    scores = products(fit.mean, own_damping, 0.0 if original else own_damping / fit.mean)
-    # With no counts and a mean of −1, the residual is the weight itself.
-    information = products(-np.ones_like(fit.mean), own_damping) if original else None
-    test = ScoreTest(sample.depth, len(order), sample.batches)
-    errors = ErrorSums(fit, nodes, layout) if options.se else None
-    for cells, block in sample.blocks(workers, "summing pairs", order):
-        depth, basis = sample.depth[cells], nodes.block(cells)
-        residuals = aligned((n_panels(len(order)), len(depth), PANEL), np.float32)
-        covariances.add(depth, block, basis, residuals, workers)
-        if errors:
-            errors.add(depth, residuals, workers)
-        scores.add(depth, block, basis, residuals, workers)
-        if information:
-            information.add(depth, None, basis, residuals, workers)
-        else:
-            test.add(cells, residuals, workers)
+    add = partial(_Sums, nodes, layout, n_dense, fit, own_damping, len(test.df), options)
+    total = sample.add_up(add, workers, "summing pairs", test.strata, test.trend)
+    covariances, scores, information, errors = (
+        total.covariances,
+        total.scores,
+        total.information,
+        total.errors,
+    )
 
     undefined = fit.variance <= 0
     inverse_sd = (np.where(undefined, np.inf, fit.variance)[order] ** -0.5).astype(np.float32)
     g = weight(nodes.depth, common_damping[order])
     total_weight = LowRank(g, g * nodes.sizes[:, None])
     covariance, score = covariances.finisher(), scores.finisher()
-    to_z = _original_test(information, fit.mean[order]) if information else test.finisher()
+    to_z = (
+        _original_test(information, fit.mean[order]) if information else test.finisher(total.powers)
+    )
 
     to_error = errors.finisher() if errors else None
     noise, inverse_total = fit.noise() if options.shrink else (None, inverse_sd)

@@ -5,13 +5,13 @@ from itertools import pairwise
 import numpy as np
 
 from ._adjusted_fit import AdjustedFit, dense_panels
-from ._counts import Sample
 from ._covariates import Covariates, LevelRegression
 from ._cscore_fit import GeneFit
 from ._depth_nodes import DepthNodes
 from ._network import Network, Options, finish_network
 from ._pairs import Layout, PairMatrix, Tile, aligned, panel_products
-from ._score_test import ScoreTest
+from ._sample import Sample
+from ._score_test import ScorePowers, ScoreTest
 from ._types import Array
 from ._workers import Workers
 
@@ -82,7 +82,9 @@ def cscore_adjusted(
             tiles,
             "testing pairs",
         )
-        to_z = test.finisher()
+        powers = ScorePowers(len(size), len(test.df))
+        powers.add(test.strata, test.trend, values, workers)
+        to_z = test.finisher(powers)
 
     back = np.argsort(layout.order)
     genes = GeneFit.of(

@@ -51,6 +51,11 @@ class ErrorSums:
         self.squares, self._cross, self._both = (PairMatrix(layout) for _ in range(3))
         self._own = np.zeros(self._genes.shape[1])
 
+    @property
+    def arrays(self) -> list[Array]:
+        """What adds up over cells."""
+        return [self.squares.values, self._cross.values, self._both.values, self._own]
+
     def add(self, depth: Array, residuals: Array, workers: Workers) -> None:
         """Add a block of cells, from the panels of their residuals u."""
         n_panels, n_cells, width = residuals.shape

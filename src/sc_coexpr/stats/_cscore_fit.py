@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ._counts import Sample
 from ._depth_nodes import DepthNodes, node_moments
 from ._dispersion import moderated_dispersion
+from ._sample import Sample
 from ._shrinkage import Noise
 from ._types import Array
 from ._workers import Workers
@@ -75,7 +75,7 @@ def fit_genes(sample: Sample, nodes: DepthNodes, workers: Workers) -> tuple[Gene
     """
     linear, square, n_detected = node_moments(sample, nodes, workers)
     size = nodes.sizes[:, None]
-    noise = nodes.total(1 / sample.depth)[:, None]
+    noise = nodes.inverse_depths[:, None]
 
     def fit_mean(g: Array) -> Array:
         return (g * linear).sum(axis=0) / (g * size).sum(axis=0)
@@ -107,8 +107,8 @@ def settled(before: Array, after: Array, quantile: float = 1.0) -> bool:
 
 def biological_share(sample: Sample, workers: Workers) -> Array:
     """Return `GeneFit.biological_share`, for an estimator that has no other use for the fit."""
-    kept = sample.depth > 0
-    sample = replace(sample, cells=sample.cells[kept], depth=sample.depth[kept])
+    if not (kept := sample.depth > 0).all():
+        sample = replace(sample, cells=sample.cells[kept], depth=sample.depth[kept])
     return fit_genes(sample, DepthNodes(sample.depth), workers)[0].biological_share
 
 

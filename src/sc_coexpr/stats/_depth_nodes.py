@@ -3,11 +3,12 @@
 import numpy as np
 
 from . import _kernels
-from ._counts import Block, Rows, Sample, add_up
+from ._counts import Block, Rows
 from ._kernels import NODES
 from ._pairs import aligned
+from ._sample import Sample
 from ._types import Array
-from ._workers import Workers
+from ._workers import Workers, spans
 
 CHEBYSHEV = np.cos(np.pi * (np.arange(NODES)[::-1] + 0.5) / NODES)
 _TO_LAGRANGE = np.linalg.inv(np.polynomial.chebyshev.chebvander(CHEBYSHEV, NODES - 1))
@@ -21,47 +22,50 @@ class DepthNodes:
     """
 
     def __init__(self, depth: Array) -> None:
-        position = np.log(depth / depth.min())
-        extent = max(position.max(), 1e-3)
-        n_bands = int(np.ceil(extent))
-        position *= n_bands / extent
-        band = np.minimum(position.astype(np.intp), n_bands - 1)
-        at_nodes = np.arange(n_bands)[:, None] + (CHEBYSHEV + 1) / 2
-        self.depth = depth.min() * np.exp(at_nodes.ravel() * extent / n_bands)
-        self.first_node = band * NODES
+        self._least = depth.min()
+        self._extent = max(np.log(depth.max() / self._least), 1e-3)
+        self._n_bands = int(np.ceil(self._extent))
+        at_nodes = np.arange(self._n_bands)[:, None] + (CHEBYSHEV + 1) / 2
+        self.depth = self._least * np.exp(at_nodes.ravel() * self._extent / self._n_bands)
+        self.sizes, self.inverse_depths = np.zeros((2, len(self.depth)))
+        """The shares of Σ 1 and of Σ 1 / depth at each node."""
+        for cells in spans(len(depth), 1 << 14):
+            first, basis = self.locate(depth[cells])
+            nodes = (first[:, None] + np.arange(NODES)).ravel()
+            for total, shares in (
+                (self.sizes, basis),
+                (self.inverse_depths, basis / depth[cells, None]),
+            ):
+                total += np.bincount(nodes, shares.ravel(), len(total))
+
+    def locate(self, depth: Array) -> tuple[Array, Array]:
+        """Return each cell's first node, and its basis over the `NODES` from there."""
+        position = np.log(depth / self._least) * (self._n_bands / self._extent)
+        band = np.minimum(position.astype(np.intp), self._n_bands - 1)
         chebyshev = np.polynomial.chebyshev.chebvander(2 * (position - band) - 1, NODES - 1)
-        self.basis = np.einsum("ia,aq->iq", chebyshev, _TO_LAGRANGE, order="C")
-        self.sizes = self.total(np.ones_like(depth))
-        """The share of the cells at each node."""
+        return band * NODES, np.einsum("ia,aq->iq", chebyshev, _TO_LAGRANGE, order="C")
 
-    def _nodes(self, cells: slice) -> Array:
-        return (self.first_node[cells, None] + np.arange(NODES)).ravel()
-
-    def total(self, values: Array) -> Array:
-        """Share one value a cell among the nodes."""
-        shares = (self.basis * values[:, None]).ravel()
-        return np.bincount(self._nodes(slice(None)), shares, len(self.depth))
-
-    def block(self, cells: slice) -> Block:
+    def block(self, depth: Array) -> Block:
         """Return the basis of some cells, with each node listed as a gene would be."""
-        nodes = self._nodes(cells)
+        first, basis = self.locate(depth)
+        nodes = (first[:, None] + np.arange(NODES)).ravel()
         order = np.argsort(nodes, kind="stable")
         starts = np.searchsorted(nodes[order], np.arange(len(self.depth) + 1))
-        weights = self.basis[cells].ravel()[order].astype(np.float32)
-        return Block(starts, (order // NODES).astype(np.uint32), weights)
+        return Block(
+            starts, (order // NODES).astype(np.uint32), basis.ravel()[order].astype(np.float32)
+        )
 
 
 def node_moments(sample: Sample, nodes: DepthNodes, workers: Workers) -> tuple[Array, Array, Array]:
     """Return Σ y and Σ y² for y = count / depth, as ``[node, gene]``, and the non-zeros by gene."""
     n_genes = len(sample.genes)
 
-    def add(cells: slice, rows: Rows) -> tuple[Array, Array]:
+    def add(depth: Array, rows: Rows) -> tuple[Array, Array]:
         moments = aligned((len(nodes.depth) // NODES, n_genes, 2, NODES), np.float64)
         moments[:], n_detected = 0, np.zeros(n_genes, np.int64)
-        per_cell = sample.depth[cells], nodes.first_node[cells], nodes.basis[cells]
-        _kernels.cscore.add_node_moments(*rows, *per_cell, moments, n_detected)
+        _kernels.cscore.add_node_moments(*rows, depth, *nodes.locate(depth), moments, n_detected)
         return moments, n_detected
 
-    moments, n_detected = add_up(sample.scan(add, workers, "fitting genes"))
+    moments, n_detected = sample.scan(add, workers, "fitting genes")
     linear, square = moments.transpose(2, 0, 3, 1).reshape(2, -1, n_genes)
     return linear, square, n_detected

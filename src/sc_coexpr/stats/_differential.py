@@ -6,12 +6,12 @@ from itertools import pairwise
 import numpy as np
 
 from ._adjusted_fit import AdjustedFit, dense_panels
-from ._counts import Sample
 from ._covariates import Covariates
 from ._dispersion import moderated_dispersion
 from ._moderation import variance_prior
 from ._network import Network, finish_network
 from ._pairs import Layout, LowRank, PairMatrix, Tile, aligned, from_panels, panel_products
+from ._sample import Sample
 from ._types import Array
 from ._workers import Workers
 

@@ -3,9 +3,10 @@
 import numpy as np
 
 from . import _kernels
-from ._counts import Rows, Sample, add_up
+from ._counts import Rows
 from ._depth_nodes import CHEBYSHEV, DepthNodes, node_moments
 from ._kernels import NODES, SMALL_COUNT
+from ._sample import Sample
 from ._types import Array, Flavor
 from ._workers import Workers, spans
 
@@ -54,13 +55,13 @@ def _count_values(sample: Sample, largest: float, workers: Workers) -> tuple[Arr
     """Return the number of counts above each small one, and the nodes and shares of larger ones."""
     n_genes, n_bands = len(sample.genes), int(np.log(max(largest * 1.01 / SMALL_COUNT, 1))) + 1
 
-    def tally(cells: slice, rows: Rows) -> tuple[Array, Array]:
+    def tally(depth: Array, rows: Rows) -> tuple[Array, Array]:
         small = np.zeros((SMALL_COUNT + 1, n_genes), np.int32)
         large = np.zeros((n_bands, n_genes, NODES))
         _kernels.gamma.tally_values(*rows, small, large)
         return small, large
 
-    small, large = add_up(sample.scan(tally, workers, "tallying counts"))
+    small, large = sample.scan(tally, workers, "tallying counts")
     n_above = np.ascontiguousarray(np.cumsum(small[:0:-1], axis=0)[::-1].T)
     counts = SMALL_COUNT * np.exp(np.arange(n_bands)[:, None] + (CHEBYSHEV + 1) / 2)
     to_nodes = np.linalg.inv(np.vander(CHEBYSHEV, increasing=True))

@@ -147,14 +147,14 @@ class PairMatrix:
 
     def __init__(self, layout: Layout, dtype: type = np.float32) -> None:
         self.layout, self.order = layout, layout.order
-        self._values: Array = np.zeros((len(self.order), layout.width), dtype)
+        self.values: Array = np.zeros((len(self.order), layout.width), dtype)
 
     def add_dense(self, panel: int, left: Array, right: Array) -> None:
         """Add the products of the panel `right` with the leading panels `left`."""
         if (first := panel * PANEL) >= self.layout.width:
             return
         _kernels.products.add_dense(
-            self._values, self.order[first:], first, left[panel:], right[None]
+            self.values, self.order[first:], first, left[panel:], right[None]
         )
 
     def add_listed(
@@ -165,14 +165,14 @@ class PairMatrix:
             return
         first = min(max(panel, skip) * PANEL, len(self.order))
         listed = block.of(slice(first, len(self.order)))
-        kernel(self._values, self.order[first:], panel * PANEL, *listed, right)
+        kernel(self.values, self.order[first:], panel * PANEL, *listed, right)
 
     def __getitem__(self, tile: Tile) -> Array:
-        return self._values[self.order[tile.rows], tile.columns]
+        return self.values[self.order[tile.rows], tile.columns]
 
     def __setitem__(self, tile: Tile, values: Array) -> None:
         _kernels.pairs.write_mirrored(
-            self._values, self.order, tile.rows.start, tile.columns.start, values
+            self.values, self.order, tile.rows.start, tile.columns.start, values
         )
 
     def result(self, workers: Workers) -> Array:
@@ -181,11 +181,11 @@ class PairMatrix:
         With targets, it has their rows alone.
         """
         if n_targets := self.layout.n_targets:
-            return np.ascontiguousarray(self._values[:, np.argsort(self.order[:n_targets])].T)
+            return np.ascontiguousarray(self.values[:, np.argsort(self.order[:n_targets])].T)
         source = np.argsort(self.order).astype(np.uint32)
         workers.map(
-            lambda rows: _kernels.pairs.reorder_columns(self._values[rows], source),
+            lambda rows: _kernels.pairs.reorder_columns(self.values[rows], source),
             spans(len(source), _ENTRIES_PER_TASK // max(len(source), 1)),
             "ordering genes",
         )
-        return self._values
+        return self.values

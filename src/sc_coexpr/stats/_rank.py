@@ -1,19 +1,22 @@
 """The rank estimator: Kendall's tau among cells of like depth, through the F_TT bridge."""
 
+from functools import partial
+
 import numpy as np
 from scipy.special import ndtri
 
 from . import _kernels
 from ._bridge import curvature_factor, slope_factor, thresholds
 from ._bridge_inverse import BridgeSolver
-from ._counts import Block, Rows, Sample
+from ._counts import Block, Rows
 from ._cscore_fit import biological_share
 from ._kendall import TIE_TOLERANCE, variance_factor
 from ._kernels import COUNT_BINS, PANEL, WINDOW
 from ._network import Network, Options, finish_network
 from ._pairs import Layout, LowRank, PairMatrix, Tile, aligned, from_panels, genes_of, n_panels
 from ._rank_original import rank_original
-from ._score_test import ScoreTest
+from ._sample import Part, Sample
+from ._score_test import ScorePowers, ScoreTest
 from ._shrinkage import noise_of
 from ._types import Array
 from ._workers import Workers
@@ -23,13 +26,14 @@ PRIOR_SD = 0.5
 
 def _tally_counts(sample: Sample, workers: Workers) -> Array:
     """Return each gene's histogram of counts, as ``[gene, bin]``."""
+    n_genes = len(sample.genes)
 
-    def count(cells: slice, rows: Rows) -> Array:
-        tally = np.zeros((COUNT_BINS, len(sample.genes)), np.int32)
+    def count(depth: Array, rows: Rows) -> tuple[Array]:
+        tally = np.zeros((COUNT_BINS, n_genes), np.int32)
         _kernels.rank.tally_counts(*rows, tally)
-        return tally
+        return (tally,)
 
-    tally = np.ascontiguousarray(sum(sample.scan(count, workers, "ranking"), np.int64(0)).T)
+    tally = sample.scan(count, workers, "ranking")[0].T.astype(np.int64, order="C")
     tally[:, 0] = len(sample.cells) - tally.sum(axis=1)
     return tally
 
@@ -57,19 +61,41 @@ def _score_autocorrelation() -> Array:
 class _NeighbourSums:
     """Sums over each cell's comparisons with the `WINDOW` cells on either side of it in depth."""
 
-    def __init__(self, sample: Sample, layout: Layout, bin_scores: Array) -> None:
-        self._depth, self._batches, order = sample.depth, sample.batches, layout.order
-        self._bin_scores = bin_scores[order]
+    def __init__(
+        self,
+        layout: Layout,
+        bin_scores: Array,
+        n_strata: int,
+        part: Part,
+        workers: Workers,
+        *per_cell: Array,
+    ) -> None:
+        self._bin_scores, n_genes = bin_scores[layout.order], len(layout.order)
         self.concordance, self.products = PairMatrix(layout), PairMatrix(layout)
-        self.test = ScoreTest(sample.depth, len(order), sample.batches)
-        self.totals = np.zeros((n_panels(len(order)), self.test.strata[-1] + 1, 2, PANEL), np.int64)
+        self.powers = ScorePowers(n_genes, n_strata)
+        self.totals = np.zeros((n_panels(n_genes), n_strata, 2, PANEL), np.int64)
+        for cells, block in part.blocks(workers, "summing pairs", layout.order, WINDOW):
+            self._add(cells, block, workers, part.depth, *per_cell)
 
-    def add(self, cells: slice, block: Block, workers: Workers) -> None:
+    @property
+    def arrays(self) -> list[Array]:
+        """What adds up over cells."""
+        return [self.concordance.values, self.products.values, self.powers.sums, self.totals]
+
+    def _add(
+        self,
+        cells: slice,
+        block: Block,
+        workers: Workers,
+        depth: Array,
+        batches: Array,
+        strata: Array,
+        trend: Array,
+    ) -> None:
         """Add a run of cells, whose `block` also holds their neighbours."""
         lead, size = min(WINDOW, cells.start), cells.stop - cells.start
         reach = slice(cells.start - lead, cells.stop + WINDOW)
-        depth, batches = self._depth[reach], self._batches[reach]
-        strata = self.test.strata[cells]
+        depth, batches, strata = depth[reach], batches[reach], strata[cells]
         signs = aligned((len(self.totals), len(depth), 2, PANEL), np.uint32)
         scores = aligned((len(self.totals), size, PANEL), np.float32)
         masks = block._replace(counts=np.empty(len(block.counts), np.uint32))
@@ -94,7 +120,7 @@ class _NeighbourSums:
 
         workers.map(fill, range(len(scores)))
         workers.map(multiply, range(len(scores)))
-        self.test.add(cells, scores, workers)
+        self.powers.add(strata, trend[cells], scores, workers)
 
 
 def rank(sample: Sample, options: Options, workers: Workers) -> Network:
@@ -109,9 +135,9 @@ def rank(sample: Sample, options: Options, workers: Workers) -> Network:
         return rank_original(sample, options, workers)
     n_cells, tally = len(sample.cells), _tally_counts(sample, workers)
     layout = Layout.of(sample.targets, tally[:, 0])
-    order, sums = layout.order, _NeighbourSums(sample, layout, _bin_scores(tally))
-    for cells, block in sample.blocks(workers, "summing pairs", order, WINDOW):
-        sums.add(cells, block, workers)
+    order, test = layout.order, ScoreTest(sample.depth, len(tally), sample.batches)
+    add = partial(_NeighbourSums, layout, _bin_scores(tally), len(test.df))
+    sums = sample.add_up(add, workers, "summing pairs", sample.batches, test.strata, test.trend)
 
     first, stop = (
         np.searchsorted(sample.batches, sample.batches, side) for side in ("left", "right")
@@ -123,7 +149,7 @@ def rank(sample: Sample, options: Options, workers: Workers) -> Network:
     # By stratum, because two rare genes are both seen mostly in the deep cells.
     factor = np.concatenate(
         [
-            variance_factor(degree[sums.test.strata == stratum], untied / 2, squares)
+            variance_factor(degree[test.strata == stratum], untied / 2, squares)
             for stratum, (untied, squares) in enumerate(totals)
         ]
     )
@@ -134,7 +160,7 @@ def rank(sample: Sample, options: Options, workers: Workers) -> Network:
     bent = factor * curvature_factor(delta) / slope_factor(delta)
     ridges, biases = LowRank(factor, factor / PRIOR_SD**2), LowRank(bent, bent)
     scale = scale.astype(np.float32)
-    solve, to_z = BridgeSolver(), sums.test.finisher(_score_autocorrelation())
+    solve, to_z = BridgeSolver(), test.finisher(sums.powers, _score_autocorrelation())
     noise = noise_of((factor**2).sum(axis=0)[np.argsort(order)], n_cells)
     signal = np.sqrt(noise.reliability[order], dtype=np.float32)
 

@@ -4,11 +4,11 @@ import numpy as np
 
 from ._bridge import slope_factor, thresholds
 from ._bridge_inverse import BridgeSolver
-from ._counts import Sample
 from ._cscore_fit import biological_share
 from ._kendall import TIE_TOLERANCE, RankedColumns, variance_factor
 from ._network import Network, Options, finish_network
 from ._pairs import LowRank, PairMatrix, Tile
+from ._sample import Sample
 from ._shrinkage import noise_of
 from ._types import Array
 from ._workers import Workers
@@ -30,6 +30,7 @@ def _rank_shares(sample: Sample, workers: Workers) -> RankedColumns:
 
 def rank_original(sample: Sample, options: Options, workers: Workers) -> Network:
     """Invert the bridge at tau-b of count / depth, and test with Kendall's normal approximation."""
+    sample = sample.loaded(workers)
     columns, n_cells = _rank_shares(sample, workers), len(sample.cells)
     estimates, concordance = PairMatrix(columns.layout), PairMatrix(columns.layout)
 

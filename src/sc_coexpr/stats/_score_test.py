@@ -38,33 +38,42 @@ def depth_strata(depth: Array) -> Array:
     return np.cumsum(starts) - 1
 
 
+class ScorePowers:
+    """Each gene's sums by stratum: of its scores, their squares, cubes and trend multiples."""
+
+    def __init__(self, n_genes: int, n_strata: int) -> None:
+        self.sums = np.zeros((n_panels(n_genes), n_strata, 4, PANEL))
+
+    def add(self, strata: Array, trend: Array, scores: Array, workers: Workers) -> None:
+        """Take in the panels of scores of a block of cells."""
+        workers.map(
+            lambda panel: _kernels.scores.add_powers(
+                scores[panel], strata, trend, self.sums[panel]
+            ),
+            range(len(scores)),
+        )
+
+
 class ScoreTest:
-    """Each gene's power sums by stratum, which give a pair's exact permutation moments."""
+    """The strata of a sample, in which `ScorePowers` give each pair's permutation moments."""
 
     def __init__(self, depth: Array, n_genes: int, batches: Array) -> None:
         runs = np.split(depth, np.flatnonzero(np.diff(batches)) + 1)
         starts = np.concatenate([np.diff(depth_strata(run), prepend=-1) for run in runs])
         self.strata, self._batches = np.cumsum(starts) - 1, batches
         self._n_genes = n_genes
-        self._powers = np.zeros((n_panels(n_genes), self.strata[-1] + 1, 4, PANEL))
         self._size = np.bincount(self.strata)
         log_depth = np.log(depth)
         log_depth -= (np.bincount(self.strata, log_depth) / self._size)[self.strata]
         length = np.sqrt(np.bincount(self.strata, log_depth**2))
         varies = length > 1e-4
-        self._trend = log_depth / np.where(varies, length, np.inf)[self.strata]
+        self.trend = log_depth / np.where(varies, length, np.inf)[self.strata]
         self.df = self._size - 1.0 - varies
         """Each stratum's degrees of freedom. Whoever takes more out of the scores lowers it."""
 
-    def add(self, cells: slice, scores: Array, workers: Workers) -> None:
-        """Take in the panels of scores of a block of cells."""
-        per_cell = self.strata[cells], self._trend[cells]
-        workers.map(
-            lambda panel: _kernels.scores.add_powers(scores[panel], *per_cell, self._powers[panel]),
-            range(len(scores)),
-        )
-
-    def finisher(self, autocorrelation: Iterable[float] = ()) -> Callable[[Array, Tile], Array]:
+    def finisher(
+        self, powers: ScorePowers, autocorrelation: Iterable[float] = ()
+    ) -> Callable[[Array, Tile], Array]:
         """Return the function that turns a tile of Σ u_j u_k into z, in place.
 
         With scores u centred in each stratum of m cells, a = Σ u² and b = Σ u³, T = Σ u_j u_k has
@@ -83,7 +92,7 @@ class ScoreTest:
         Each such couple of cells adds ρ_d² times the two genes' variances there to that of T.
         """
         size = self._size[:, None].astype(np.float64)
-        total, squares, cubes, trend = from_panels(self._powers, self._n_genes).swapaxes(0, 1)
+        total, squares, cubes, trend = from_panels(powers.sums, self._n_genes).swapaxes(0, 1)
         mean = total / size
         a = np.maximum(squares - total * mean - trend**2, 0)
         b = cubes - 3 * mean * squares + 2 * total * mean**2

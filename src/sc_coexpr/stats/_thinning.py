@@ -1,12 +1,15 @@
 """Binomial thinning (Gerard 2020, BMC Bioinformatics 21:206): known effects in real counts."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from . import _kernels
+from ._chunked import ChunkedMatrix
 from ._counts import CountMatrix
+from ._lazy import from_row_chunks
 from ._types import Array, Matrix
 from ._workers import Workers, spans
 
@@ -32,9 +35,11 @@ def _largest_effects(design: Array, effects: Array) -> Array:
     return largest
 
 
-def thin(counts: CountMatrix, thinning: Thinning, seed: int, workers: Workers) -> Matrix:
-    """Return thinned counts: CSR if they were sparse, and dense otherwise."""
-    n_cells, n_genes = shape = counts.n_cells, counts.n_genes
+def thin(
+    counts: CountMatrix | ChunkedMatrix, thinning: Thinning, seed: int, workers: Workers
+) -> Matrix:
+    """Return thinned counts: CSR if they were sparse, dense if dense, and lazy if they were."""
+    n_cells, n_genes = counts.n_cells, counts.n_genes
     cell_keep, gene_keep = (
         np.full(n_cells, thinning.cell_keep, float),
         np.full(n_genes, thinning.gene_keep, float),
@@ -43,6 +48,28 @@ def thin(counts: CountMatrix, thinning: Thinning, seed: int, workers: Workers) -
     effects = np.zeros((n_genes, 0)) if thinning.effects is None else thinning.effects
     design, effects = (np.array(each, np.float64, order="C") for each in (design, effects))
     offset = _largest_effects(design, effects) if effects.any() else np.full(n_genes, np.nan)
+    rows_of = partial(_thin_rows, seed, gene_keep, effects, offset)
+    if isinstance(counts, CountMatrix):
+        return rows_of(counts, 0, cell_keep, design, workers)
+    arguments = {
+        k: (rows.start, cell_keep[rows], design[rows]) for k, rows in enumerate(counts.rows)
+    }
+    like = next(counts.each(rows_of, {0: arguments[0]}, workers, "thinning"))[:0, :0]
+    return from_row_chunks(counts.tasks(rows_of, arguments), counts.rows, n_genes, like)
+
+
+def _thin_rows(
+    seed: int,
+    gene_keep: Array,
+    effects: Array,
+    offset: Array,
+    counts: CountMatrix,
+    first_cell: int,
+    cell_keep: Array,
+    design: Array,
+    workers: Workers,
+) -> Matrix:
+    n_cells, _ = shape = counts.n_cells, counts.n_genes
     indptr, indices, data = counts.indptr, counts.indices, counts.data
     out, sizes, runs = np.empty_like(data), np.zeros(n_cells + 1, np.int64), counts.spans(n_cells)
 
@@ -52,7 +79,7 @@ def thin(counts: CountMatrix, thinning: Thinning, seed: int, workers: Workers) -
             indices,
             data,
             np.uint64(seed),
-            rows.start,
+            first_cell + rows.start,
             cell_keep[rows],
             gene_keep,
             design[rows],

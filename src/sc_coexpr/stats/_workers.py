@@ -1,5 +1,6 @@
 """A pool of threads that runs kernels on fixed pieces of work, with a progress bar."""
 
+import copy
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -93,6 +94,12 @@ class Workers:
             for done, result in enumerate(batch, first + 1):
                 yield result
                 self.show(label, done, len(tasks))
+
+    def quietly(self) -> Self:
+        """Return the same threads, for inner work that is to show no bar."""
+        inner = copy.copy(self)
+        inner._started = np.inf
+        return inner
 
     def wait_for(self, function: Callable[[], Result]) -> Result:
         """Run one long library call on another thread, so that this one hears Ctrl-C."""

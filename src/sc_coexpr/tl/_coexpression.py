@@ -1,6 +1,7 @@
 """The co-expression network of an AnnData."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Literal, get_args
 
 import numpy as np
@@ -19,21 +20,25 @@ from .._anndata.groups import (
     title_of,
     warn_of_skipped,
 )
+from .._anndata.lazy import readable, writable
 from .._anndata.names import TooFewError, check_key, gene_mask, listing, require, require_unique
 from .._anndata.network import PackedNetwork, check_size, write_networks
 from .._anndata.sample import (
     MaskVar,
     allowed_genes,
     cells_with_depth,
+    gene_levels,
     make_sample,
     recorded_mask,
     top_genes,
 )
-from ..stats._counts import Sample
+from ..stats._bands import in_bands
 from ..stats._cscore import cscore
 from ..stats._cscore_fit import MAX_PASSES
+from ..stats._memory import require_memory
 from ..stats._network import Options
 from ..stats._rank import rank
+from ..stats._sample import Sample
 from ..stats._types import Array, Flavor
 from ..stats._workers import Workers
 
@@ -141,6 +146,7 @@ def coexpression(
     >>> scx.get.matrix(adata).shape
     (100, 100)
     """
+    given, adata = adata, readable(adata, copy=copy)
     require("method", method, ESTIMATORS)
     require("flavor", flavor, get_args(Flavor))
     check_key(key_added)
@@ -153,7 +159,7 @@ def coexpression(
         _check_combination(method, options, columns, is_target)
         depths, depth_source = read_depth(adata, depth, counts, workers, list(groups.values()))
 
-        def sample_of(cells: Array, min_detected: int) -> Sample:
+        def sample_of(cells: Array, level: Array, common: Array) -> Sample:
             cells = cells_with_depth(
                 depths, cells, keep_empty=(method, flavor) == ("rank", "original")
             )
@@ -161,19 +167,21 @@ def coexpression(
                 columns.of(cells),
                 allowed if is_target is None else allowed | is_target,
             )
-            if min_detected > 1:
-                usable = usable & (counts.matrix.n_detected(workers, cells) >= min_detected)
             n_genes = n_top_genes if is_target is None else None
-            genes = top_genes(counts.matrix, cells, depths, usable, n_genes, workers)
+            genes = top_genes(level, usable & common, n_genes)
             require_unique(adata.var_names[genes])
             if is_target is not None and not is_target[genes].any():
                 raise TooFewError(f"No target is detected: {listing(adata.var_names[is_target])}.")
             return make_sample(adata, counts.matrix, cells, genes, depths, design, is_target)
 
-        samples, skipped = {}, []
-        for label, cells in groups.items():
+        samples, n_entries, skipped = {}, [], []
+        levels = gene_levels(counts, list(groups.values()), depths, workers)
+        for (label, cells), (level, n_detected) in zip(groups.items(), levels, strict=True):
             try:
-                samples[label] = sample_of(cells, MIN_DETECTED_IN_GROUP if label else 1)
+                samples[label] = sample_of(
+                    cells, level, n_detected >= (MIN_DETECTED_IN_GROUP if label else 1)
+                )
+                n_entries.append(n_detected[samples[label].genes].sum())
             except TooFewError as error:
                 if not label:
                     raise
@@ -186,14 +194,18 @@ def coexpression(
             warn_of_skipped("targets that are never detected", adata.var_names[undetected].tolist())
         warn_of_skipped("groups", skipped)
 
-        networks = {}
-        for done, (label, sample) in enumerate(samples.items(), 1):
-            network = ESTIMATORS[method](sample, options, workers)
-            networks[label] = PackedNetwork.of(network, sample, len(sample.cells), workers)
-            if not network.diagnostics.get("converged", True):
-                # No warning: it is common in sparse genes, and any weights give a valid estimate.
-                logger.info("Some gene variances had not settled after %d passes.", MAX_PASSES)
-            workers.show("groups", done, len(samples))
+        networks, ready = {}, list(samples.values())
+        if whole_genes := (method, flavor) == ("rank", "original"):
+            subject = f"the original rank flavor on {max(n_entries):,.0f} non-zeros"
+            require_memory(36 * max(n_entries), subject, "Use the default flavor, or fewer genes.")
+        with nullcontext(ready) if whole_genes else in_bands(ready, n_entries, workers) as ready:
+            for done, (label, sample) in enumerate(zip(samples, ready, strict=True), 1):
+                network = ESTIMATORS[method](sample, options, workers)
+                networks[label] = PackedNetwork.of(network, sample, len(sample.cells), workers)
+                if not network.diagnostics.get("converged", True):
+                    # No warning: it is common in sparse genes, and any weights are valid.
+                    logger.info("Some gene variances had not settled after %d passes.", MAX_PASSES)
+                workers.show("groups", done, len(samples))
     params = {
         "method": method,
         **options._asdict(),
@@ -204,7 +216,7 @@ def coexpression(
         "groupby": column_names(adata, groupby) or None,
         "covariates": column_names(adata, covariates) or None,
     }
-    result = adata.copy() if copy else adata
+    result = writable(given, copy=copy)
     write_networks(result, key_added, networks, params)
     return result if copy else None
 

@@ -11,6 +11,7 @@ from .._anndata import logger
 from .._anndata.counts import read_counts
 from .._anndata.depth import read_depth
 from .._anndata.groups import Label, label_of, read_groups, title_of, warn_of_skipped
+from .._anndata.lazy import readable, writable
 from .._anndata.names import check_key, listing, require, require_unique, unknown
 from .._anndata.network import PackedNetwork, check_size, write_networks
 from .._anndata.sample import (
@@ -18,10 +19,12 @@ from .._anndata.sample import (
     MaskVar,
     allowed_genes,
     cells_with_depth,
+    gene_levels,
     make_sample,
     recorded_mask,
     top_genes,
 )
+from ..stats._bands import in_bands
 from ..stats._covariates import Covariates
 from ..stats._differential import differential
 from ..stats._types import Array
@@ -126,6 +129,7 @@ def differential_coexpression(
     >>> len(scx.get.edges(adata, key="diff_coexpr"))
     0
     """
+    given, adata = adata, readable(adata, copy=copy)
     check_key(key_added)
     with Workers(n_jobs) as workers:
         counts = read_counts(adata, layer, workers)
@@ -141,9 +145,8 @@ def differential_coexpression(
             {k: cells[usable[cells]] for k, cells in conditions.items()}, donors, sample_key
         )
         both = np.concatenate(sides)
-        genes = top_genes(
-            counts.matrix, both, depths, allowed_genes(adata, mask_var), n_top_genes, workers
-        )
+        levels = gene_levels(counts, sides, depths, workers)
+        genes = top_genes(levels[:, 0].sum(axis=0), allowed_genes(adata, mask_var), n_top_genes)
         require_unique(adata.var_names[genes])
         samples = [
             make_sample(
@@ -168,14 +171,14 @@ def differential_coexpression(
             else "partly paired"
         )
         logger.info("Design: %s, %d against %d.", design, len(codes[1]), len(codes[0]))
+        totals = counts.matrix.summaries(sides, np.ones(adata.n_obs), workers)[:, 0, genes]
         means = {
-            f"mean_{name}": counts.matrix.column_sums(cells, np.ones(len(cells)), workers)[genes]
-            / len(cells)
-            for name, cells in zip(("reference", "group"), sides, strict=True)
+            f"mean_{name}": total / len(cells)
+            for name, cells, total in zip(("reference", "group"), sides, totals, strict=True)
         }
-        network = PackedNetwork.of(
-            differential(samples, codes, workers), samples[0], len(both), workers, **means
-        )
+        with in_bands(samples, levels[:, 1, genes].sum(axis=1), workers) as ready:
+            changes = differential(ready, codes, workers)
+        network = PackedNetwork.of(changes, samples[0], len(both), workers, **means)
     params = {
         "method": "cscore",
         "groupby": groupby,
@@ -187,6 +190,6 @@ def differential_coexpression(
         "n_top_genes": n_top_genes,
         "depth": depth_source,
     }
-    result = adata.copy() if copy else adata
+    result = writable(given, copy=copy)
     write_networks(result, key_added, {(): network}, params)
     return result if copy else None

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from .._anndata.counts import read_counts
 from .._anndata.depth import read_depth
+from .._anndata.lazy import readable, writable
 from .._anndata.names import gene_mask, listing, require, require_number
 from .._anndata.sample import MaskVar, allowed_genes, recorded_mask
 from .._anndata.thinned import check_layer_key, thinned_layer
@@ -151,6 +152,7 @@ def inject_de_signal(
     >>> int((adata.var["de_effect"] != 0).sum())
     153
     """
+    given, adata = adata, readable(adata, copy=copy)
     check_layer_key(adata, key_added, layer)
     require_number("null_fraction", null_fraction, 0, 1)
     require_number("effect_sd", effect_sd, 0)
@@ -165,7 +167,7 @@ def inject_de_signal(
             adata, design if groups is None else np.c_[np.ones(len(groups)), groups.codes]
         )
         if is_random := effects is None or is_distribution(effects):
-            eligible = allowed_genes(adata, mask_var) & (counts.matrix.n_detected(workers) > 0)
+            eligible = allowed_genes(adata, mask_var) & (counts.by_gene(workers)[1] > 0)
             law = effect_sd if effects is None else effects
             values = random_effects(eligible, null_fraction, law, generator)[:, None]
         else:
@@ -185,7 +187,7 @@ def inject_de_signal(
         "depth": source,
         "rng": recorded_seed(rng),
     }
-    result = adata.copy() if copy else adata
+    result = writable(given, copy=copy)
     new.write(result, key_added, params)
     result.var[f"{key_added}_effect"] = values[:, -1]
     result.obsm[f"{key_added}_design"], result.varm[f"{key_added}_effects"] = (

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from .._anndata.counts import read_counts
 from .._anndata.depth import read_depth
+from .._anndata.lazy import readable
 from .._anndata.names import require, require_integer, require_number
 from .._anndata.recorded import record_depth, sums_of
 from .._anndata.sample import MaskVar, allowed_genes
@@ -40,7 +41,7 @@ class NullSource:
     ) -> None:
         self.counts = read_counts(adata, layer, workers)
         self._samples = np.flatnonzero(self.counts.row_sums)
-        self._n_detected = self.counts.matrix.n_detected(workers) * allowed_genes(adata, mask_var)
+        self._n_detected = self.counts.by_gene(workers)[1] * allowed_genes(adata, mask_var)
 
     def pool(self, n_per_group: int, n_genes: int, min_detected: float, labels: str) -> Array:
         """Return the genes that may be drawn, or raise if such a draw is impossible."""
@@ -127,6 +128,7 @@ def null_dataset(
     >>> scx.tl.null_dataset(scx.datasets.pbmc(), 40, n_genes=300, rng=0).shape
     (80, 300)
     """
+    adata = readable(adata)
     with Workers() as workers:
         source = NullSource(adata, layer, mask_var, workers)
         data = source.draw(n_per_group, n_genes, min_detected, labels, np.random.default_rng(rng))
@@ -136,7 +138,7 @@ def null_dataset(
         else:
             obs = pd.DataFrame(index=[f"sample_{i}" for i in range(len(data.samples))])
             depths = data.counts.sum(axis=1)
-        matrix = source.counts.container(data.counts.astype(source.counts.matrix.data.dtype))
+        matrix = source.counts.container(data.counts.astype(source.counts.matrix.dtype))
         result = AnnData(
             matrix, obs=obs.assign(group=data.groups), var=adata.var.iloc[data.genes].copy()
         )

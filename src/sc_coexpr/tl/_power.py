@@ -138,14 +138,16 @@ def de_power(
     require_integer("n_replicates", n_replicates, 1)
     draws = list(product(*(grid[name] for name in _OF_DRAW), range(n_replicates)))
     rows = []
-    with Workers(n_jobs) as workers, Workers(n_jobs, quiet=True) as inner:
+    with Workers(n_jobs) as workers:
         source = NullSource(adata, layer, mask_var, workers)
         _check(grid, tests, source)
         if set(tests.values()) != {"voom"}:
             require_unique(adata.var_names)
         for done, (*draw, replicate) in enumerate(draws, 1):
             common = dict(zip(_OF_DRAW, draw, strict=True))
-            for row in _replicate(adata, source, draw, grid, tests, streams, replicate, inner):
+            for row in _replicate(
+                adata, source, draw, grid, tests, streams, replicate, workers.quietly()
+            ):
                 rows.append(common | row)
             workers.show("testing", done, len(draws))
     return pd.DataFrame(rows)

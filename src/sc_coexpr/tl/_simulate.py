@@ -15,8 +15,9 @@ from .._anndata.counts import read_counts
 from .._anndata.margins import read_margins
 from .._anndata.names import require, require_integer
 from .._anndata.network import embed
-from .._anndata.recorded import record_depth, sums_of
+from .._anndata.recorded import record_depth, record_lazy_depth, sums_of
 from .._anndata.sample import MaskVar, recorded_mask
+from ..stats._chunked import is_dask
 from ..stats._copula import Copula
 from ..stats._random import Seed, Streams, recorded_seed
 from ..stats._types import Array, Flavor, Matrix
@@ -77,6 +78,9 @@ def new_cells(counts: Matrix, var: pd.DataFrame, depth: Array, workers: Workers)
     """Wrap simulated counts, with their depth recorded."""
     names = pd.Index([f"cell_{i}" for i in range(len(depth))])
     cells = AnnData(counts, obs=pd.DataFrame(index=names), var=var.copy())
+    if is_dask(counts):
+        record_lazy_depth(cells, "seq_depth", depth)
+        return cells
     record_depth(
         cells, "seq_depth", None, depth, sums_of(read_counts(cells, None, workers), workers)
     )
@@ -94,6 +98,7 @@ def simulate_copula(
     depth: ArrayLike | None = None,
     flavor: Flavor = "calibrated",
     latent: bool = False,
+    chunk_size: int | None = None,
     rng: Seed = None,
     n_jobs: int | None = None,
 ) -> AnnData:
@@ -129,6 +134,9 @@ def simulate_copula(
         make weaker than that of the normals. ``"calibrated"`` converts it; ``"original"`` does not.
     latent
         Also store the expression, which is dense.
+    chunk_size
+        Return the counts as a lazy dask array, in chunks of about this many cells. They are the same
+        counts for any size.
     rng
         A seed or a Generator. A seed gives the same cells on any number of threads.
     n_jobs
@@ -157,11 +165,18 @@ def simulate_copula(
     >>> scx.tl.simulate_copula(adata, 1000, threshold=0.5, rng=0).shape
     (1000, 765)
     """
+    if chunk_size is not None:
+        require_integer("chunk_size", chunk_size, 1)
+        if latent:
+            raise ValueError("latent=True is dense, so it cannot go with chunk_size.")
     generator = np.random.default_rng(rng)
     with Workers(n_jobs) as workers:
         simulator = Simulator(adata, correlation, group, threshold, mask_var, flavor, workers)
         copula, depths = simulator.copula, simulator.depths(n_cells, depth, generator)
-        counts, expression = copula.draw(depths, Streams(generator), workers, latent=latent)
+        if chunk_size is None:
+            counts, expression = copula.draw(depths, Streams(generator), workers, latent=latent)
+        else:
+            counts = copula.draw_lazily(depths, Streams(generator), chunk_size)
         cells = new_cells(counts, simulator.var, depths, workers)
         independent = np.ones(cells.n_vars, np.float32)
         independent[copula.correlated] = 0

@@ -70,11 +70,30 @@ def sum_rows(indptr: Array, data: Array, sums: Array) -> bool:
 def sum_columns(
     indptr: Array, indices: Array | None, data: Array, rows: Array, weights: Array, sums: Array
 ) -> None:
-    """Add each of `rows`, times its weight, to `sums`."""
-    for i in range(len(rows)):
-        start, weight = indptr[rows[i]], weights[i]
-        for entry in range(start, indptr[rows[i] + 1]):
-            sums[column_of(indices, entry, start)] += weight * data[np.uint64(entry)]
+    """Add `rows`, times their weights, to ``sums[0]``, and their non-zeros to ``sums[1]``."""
+    for row in rows:
+        start, weight = indptr[row], weights[row]
+        for entry in range(start, indptr[row + 1]):
+            column, value = column_of(indices, entry, start), data[np.uint64(entry)]
+            sums[0, column] += weight * value
+            sums[1, column] += value != 0
+
+
+@kernel
+def copy_rows(
+    indptr: Array,
+    indices: Array | None,
+    data: Array,
+    rows: Array,
+    slots: Array,
+    ends: Array,
+    genes: Array,
+    counts: Array,
+) -> None:
+    """Copy the non-zeros of `rows` into the CSR arrays `ends`, `genes` and `counts`."""
+    for i, row in enumerate(rows):
+        end = ends[i]
+        ends[i + 1] = end + read_row(indptr, indices, data, row, slots, genes[end:], counts[end:])
 
 
 @kernel
