@@ -128,3 +128,11 @@ def test_many_small_batches_give_no_edges(method):
     adata.obs["batch"] = pd.Categorical(np.arange(2000) % 100)
     scx.tl.coexpression(adata, method, depth="depth", covariates="batch")
     assert len(scx.get.edges(adata)) <= 3
+
+
+def test_rounding_does_not_build_up_over_many_cells():
+    adata = simulate(300_000, 3, module=3, top=30, bottom=10, spread=0)
+    adata.obs["half"] = np.arange(300_000) % 2 == 0
+    design = adata.obs[["half"]].to_numpy(float)
+    expected = naive.cscore_adjusted(adata.X.toarray(), np.ones(300_000), design)[0]
+    assert_same(network(adata, depth="depth", covariates="half")[0], expected, 3e-5)

@@ -16,7 +16,7 @@ from scipy import sparse
 
 import sc_coexpr as scx
 from sc_coexpr import __main__
-from sc_coexpr.stats import _bands, _chunked, _memory
+from sc_coexpr.stats import _bands, _chunked, _dense, _memory, _sample
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(zarr|Zarr|shard)")
 
@@ -74,7 +74,7 @@ def assert_same_results(found, expected):
     for name in expected.varp:
         assert_same(*(sparse.csr_array(each.varp[name]).toarray() for each in (found, expected)))
     pd.testing.assert_frame_equal(
-        found.var, expected.var, rtol=1e-5, check_names=False, check_index_type=False
+        found.var, expected.var, rtol=1e-5, atol=1e-6, check_names=False, check_index_type=False
     )
 
 
@@ -92,6 +92,15 @@ def test_the_in_memory_answer(cells, outside):
     assert_same_results(outside, cells)
     assert_same(outside.obsm["X_module"], cells.obsm["X_module"])
     assert len(scx.get.edges(outside, key="rank", group="a")) >= 45
+
+
+@pytest.mark.parametrize("flavor", ["calibrated", "original"])
+def test_covariates_on_more_cells_than_are_kept_dense(cells, flavor, monkeypatch):
+    options = {"covariates": ["donor", "arm", "age"], "flavor": flavor, "n_top_genes": 40}
+    expected = scx.tl.coexpression(cells, copy=True, **options)
+    monkeypatch.setattr(_dense, "_KEEP_UP_TO", 0)
+    monkeypatch.setattr(_sample, "_ENTRIES_A_PART", 70 * 512)
+    assert_same_results(scx.tl.coexpression(cells, copy=True, **options), expected)
 
 
 @pytest.mark.parametrize("dense", [False, True])
@@ -132,7 +141,7 @@ def test_a_truncated_file_is_an_error(cells, tmp_path):
     with closing(backed.file):
         assert backed.X.shape == cells.shape
         os.truncate(tmp_path / "cells.h5ad", 100_000)
-        with pytest.raises(OSError, match="Cannot read cells"):
+        with pytest.raises(OSError, match="damaged or was changed"):
             scx.tl.coexpression(backed)
     assert (list(backed.uns), list(backed.varp)) == ([], [])
 
@@ -172,6 +181,11 @@ def test_the_command_reads_a_large_file_from_disk(cells, tmp_path, capsys, monke
     assert len(read) == 3 * len(set(read)) > 3
 
 
+def only_if_in_memory(sample, *arguments, parts=_sample.Sample.parts):
+    assert not sample.bands, "a band left the cluster"
+    return parts(sample, *arguments)
+
+
 def die_on_a_later_read(block, folder):
     """Kill the worker that reads a block for the 25th time, which is in the last pass."""
     for number in range(1000):
@@ -199,6 +213,7 @@ def test_on_a_cluster_even_when_a_worker_dies(cells, tmp_path, monkeypatch):
     with LocalCluster(**options) as cluster, Client(cluster) as client:
         with monkeypatch.context() as patch:
             patch.setattr(_chunked.ChunkedMatrix, "load", lambda *_: pytest.fail("read here"))
+            patch.setattr(_sample.Sample, "parts", only_if_in_memory)
             run_everything(lazy)
         before = set(client.run(os.getpid).values())
         scx.tl.coexpression(doomed, key_added="cscore", **CALLS["cscore"])

@@ -18,6 +18,7 @@ import numpy as np
 from scipy import sparse
 
 from ._chunked import ChunkedMatrix
+from ._cluster import active_client
 from ._counts import CountMatrix
 from ._kernels import WINDOW
 from ._sample import Band, Sample
@@ -25,7 +26,6 @@ from ._types import Array
 from ._workers import Workers, spans
 
 _ENTRIES_PER_BAND = 1 << 23
-_MOST_CELLS_A_BAND = 1 << 16
 
 
 class _Piece(NamedTuple):
@@ -98,7 +98,8 @@ def in_bands(
         return
     runs = [
         spans(
-            len(s.cells), min(int(_ENTRIES_PER_BAND * len(s.cells) / max(n, 1)), _MOST_CELLS_A_BAND)
+            len(s.cells),
+            min(int(_ENTRIES_PER_BAND * len(s.cells) / max(n, 1)), s.most_cells_a_part),
         )
         for s, n in zip(samples, n_entries, strict=True)
     ]
@@ -153,4 +154,4 @@ def _shuffle(
         delayed(_join)([delayed(operator.getitem)(cut, band) for cut in cuts], width)
         for band, width in enumerate(widths)
     ]
-    return list(matrix.client.persist(bands))
+    return list(active_client().persist(bands))

@@ -34,16 +34,17 @@ def _apply(function: Callable[..., Result], matrix: Matrix, *arguments: Any) -> 
         return function(CountMatrix(matrix), *arguments, workers)
 
 
-def _read_dataset(dataset: Any, rows: slice) -> Matrix:
-    stored = getattr(dataset, "group", dataset)
+def _read(dataset: Any, read: Callable[[], Result]) -> Result:
     try:
-        values = dataset[rows]
+        file = getattr(getattr(dataset, "group", dataset), "file", None)
+        values = read()
         # HDF5 reads zeros past the end of a file that was cut short while it was open.
-        file = getattr(stored, "file", None)
         if file is not None and os.fstat(file.id.get_vfd_handle()).st_size < file.id.get_filesize():
-            raise OSError("the file is truncated")
-    except (OSError, RuntimeError) as error:
-        raise OSError(f"Cannot read cells {rows.start:,} to {rows.stop:,}: {error}") from error
+            raise OSError("it is truncated")
+    except (OSError, RuntimeError, KeyError) as error:
+        raise OSError(
+            f"Cannot read the counts; the file is damaged or was changed: {error}"
+        ) from error
     return values
 
 
@@ -71,9 +72,15 @@ class ChunkedMatrix:
             ]
         else:
             group = getattr(matrix, "group", None)
-            n_stored = self.n_cells * self.n_genes if group is None else group["data"].shape[0]
+            n_stored = (
+                self.n_cells * self.n_genes
+                if group is None
+                else _read(matrix, lambda: group["data"].shape[0])
+            )
             self.rows = spans(self.n_cells, _ENTRIES_PER_CHUNK * self.n_cells // max(n_stored, 1))
-            self._readers = [partial(_read_dataset, matrix, rows) for rows in self.rows]
+            self._readers = [
+                partial(_read, matrix, partial(matrix.__getitem__, rows)) for rows in self.rows
+            ]
 
     def load(self, chunk: int) -> Matrix:
         """Return one chunk."""

@@ -59,12 +59,7 @@ class Covariates(NamedTuple):
         terms = _column_space(self.numeric, self.batches) * np.sqrt(len(self.batches))
         return self._replace(levels=self.batches, terms=terms)
 
-    @property
-    def starts(self) -> Array:
-        """Where each level starts, and the last ends, once cells are sorted by batch."""
-        return np.searchsorted(self.levels, np.arange(self.levels[-1] + 2))
-
-    def trends(self, strata: Array) -> list[tuple[slice, Array]]:
+    def trends(self, strata: Array) -> tuple[Array, Array]:
         """Return bases of polynomials in the numeric covariates: of all cells, then of each batch.
 
         Effects on expression multiply, so a trend is curved and differs by batch. A basis is as
@@ -72,18 +67,16 @@ class Covariates(NamedTuple):
         """
         x = self.numeric
         if not (n_columns := x.shape[1]):
-            return []
+            return x, x
         products = [x[:, [a]] * x[:, a:] for a in range(n_columns)]
         columns = np.hstack([x, *products, x**3])
-        edges = np.searchsorted(self.batches, np.arange(self.batches[-1] + 2))
-        runs = [slice(0, len(x)), *(slice(*run) for run in pairwise(edges) if len(edges) > 2)]
-        sizes = [(run.stop - run.start) // _CELLS_A_TREND for run in runs]
-        sizes[0] = max(sizes[0], n_columns)
-        return [
-            (run, _column_space(columns[run, :size], strata[run] - strata[run.start]))
-            for run, size in zip(runs, sizes, strict=True)
-            if size
-        ]
+        common = _column_space(columns[:, : max(len(x) // _CELLS_A_TREND, n_columns)], strata)
+        own = np.zeros((len(x), columns.shape[1] * bool(self.batches[-1])))
+        for first, stop in pairwise(np.searchsorted(self.batches, np.arange(self.batches[-1] + 2))):
+            size = min((stop - first) // _CELLS_A_TREND, own.shape[1])
+            basis = _column_space(columns[first:stop, :size], strata[first:stop] - strata[first])
+            own[first:stop, : basis.shape[1]] = basis
+        return common, own
 
 
 class LevelRegression:
@@ -111,6 +104,14 @@ class LevelRegression:
             self._means[a] = self._means[a] + share * mean
         if variance:
             self._variance = self._variance + share**2 * inverse
+
+    def merge(self, other: "LevelRegression") -> None:
+        """Take in the levels that `other` has."""
+        for row, more in zip(
+            [*self._reduced, self._means], [*other._reduced, other._means], strict=True
+        ):
+            row[:] = [a + b for a, b in zip(row, more, strict=True)]
+        self._variance = self._variance + other._variance
 
     def solve(self) -> tuple[Array, Array, list[Array]]:
         """Return the fit at the mean covariates, its variance for unit noise, and the slopes."""

@@ -1,35 +1,61 @@
 """CS-CORE with covariates: a regression of e_j e_k on s² times the covariates, for each pair."""
 
-from itertools import pairwise
+from functools import partial
 
 import numpy as np
 
-from ._adjusted_fit import AdjustedFit, dense_panels
+from ._adjusted_fit import AdjustedFit, Weighting
+from ._adjusted_test import adjusted_test
 from ._covariates import Covariates, LevelRegression
 from ._cscore_fit import GeneFit
+from ._dense import DenseCells
 from ._depth_nodes import DepthNodes
+from ._level_pairs import LevelPairs, LevelSums
+from ._memory import require_memory
 from ._network import Network, Options, finish_network
-from ._pairs import Layout, PairMatrix, Tile, aligned, panel_products
+from ._pairs import Layout, PairMatrix, Tile
 from ._sample import Sample
-from ._score_test import ScorePowers, ScoreTest
 from ._types import Array
 from ._workers import Workers
 
 
-def _pair_regression(
-    residuals: Array, weights: Array, covariates: Covariates, tile: Tile, *, variance: bool = False
-) -> tuple[Array, Array]:
-    """Return each pair's covariance at the mean covariates, and on request its variance."""
-    n_terms = covariates.terms.shape[1]
-    regression = LevelRegression(n_terms)
-    for start, stop in pairwise(covariates.starts.tolist()):
-        cells = slice(start, stop)
-        terms = covariates.terms[cells].T
-        factors = [[None], *([own, *(own * terms[: a + 1])] for a, own in enumerate(terms))]
-        sums = [[panel_products(weights, tile, cells, each) for each in row] for row in factors]
-        sums.append([panel_products(residuals, tile, cells, each) for each in (None, *terms)])
-        regression.add((stop - start) / len(covariates.levels), sums, variance=variance)
-    return regression.solve()[:2]
+class _Covariance:
+    """One tile's covariances at the mean covariates, or with `standardise` over their errors."""
+
+    def __init__(self, shares: list[float], n_terms: int, standardise: bool) -> None:
+        self._shares, self._standardise, self._regression = (
+            shares,
+            standardise,
+            LevelRegression(n_terms),
+        )
+
+    def add(self, level: int, sums: LevelSums) -> None:
+        self._regression.add(self._shares[level], sums, variance=self._standardise)
+
+    def merge(self, other: "_Covariance") -> None:
+        self._regression.merge(other._regression)
+
+    def close(self) -> None:
+        self.values, variance, _ = self._regression.solve()
+        if self._standardise:
+            self.values = self.values / np.sqrt(np.where(variance > 0, variance, np.inf))
+        del self._regression
+
+
+def _pair_sums(
+    weighting: Weighting,
+    sizes: Array,
+    tiles: list[Tile],
+    standardise: bool,
+    counts: Array,
+    workers: Workers,
+    depth: Array,
+    levels: Array,
+    terms: Array,
+) -> LevelPairs[_Covariance]:
+    sink = partial(_Covariance, (sizes / sizes.sum()).tolist(), terms.shape[1], standardise)
+    panels = weighting.panels(counts, workers, depth, levels, terms)
+    return LevelPairs(sink, sizes, tiles, panels, levels, terms, workers)
 
 
 def cscore_adjusted(
@@ -38,53 +64,39 @@ def cscore_adjusted(
     """Estimate and test every pair of genes, free of the covariates.
 
     The covariance is weighted by 1 / (w_j w_k), with w = M + s² μ² / median shape. The original
-    test refits it with w = M + s² σ², and divides it by its standard error. The calibrated test
-    permutes scores within batches, after taking out their trends. Its scores come from an
-    unweighted fit with a mean for each batch: in the estimate's model a rare gene's M can be near
-    0, which gives a few cells all the weight.
+    test refits it with w = M + s² σ², and divides it by its standard error.
     """
-    layout = Layout.of(sample.targets, np.arange(len(sample.genes)))
-    data = dense_panels(sample, layout.order, workers), len(sample.genes), sample.depth
-    fit = AdjustedFit(*data, covariates, workers)
-    converged = fit.reweight()
-    size = np.maximum(np.abs(fit.mean), 1e-12)
-    undefined = fit.variance <= 0
-    panels = aligned(fit.counts.shape, np.float32), aligned(fit.counts.shape, np.float32)
-    covariances, scores = PairMatrix(layout), PairMatrix(layout)
-    tiles = layout.tiles(
-        128 if len(sample.cells) * (covariates.terms.shape[1] + 1) ** 2 > 2e5 else 256
+    layout, n_terms = (
+        Layout.of(sample.targets, np.arange(len(sample.genes))),
+        covariates.terms.shape[1],
     )
-
-    def each_pair(out: PairMatrix, excess: Array, *, test: bool) -> None:
-        # The scale brings the weights near 1, and cancels in both results.
-        scale = size + np.abs(excess)
-        fit.weighted(excess, scale, panels)
-
-        def run(tile: Tile) -> None:
-            value, variance = _pair_regression(*panels, covariates, tile, variance=test)
-            if test:
-                value = value / np.sqrt(
-                    np.where(variance > 0, variance, np.inf) * tile.outer(scale)
-                )
-            out[tile] = value.astype(np.float32)
-
-        workers.map(run, tiles, "summing pairs")
-
-    each_pair(covariances, fit.mean**2 / fit.shape, test=False)
-    if options.flavor == "original":
-        each_pair(scores, fit.variance, test=True)
-        to_z = None
-    else:
-        test = ScoreTest(sample.depth, len(size), covariates.batches)
-        values = AdjustedFit(*data, covariates.by_batch(), workers).spend_on_scores(test)
-        workers.map(
-            lambda tile: scores.__setitem__(tile, panel_products(values, tile)),
-            tiles,
-            "testing pairs",
+    cells = DenseCells(sample, layout.order, workers)
+    if cells.in_parts:
+        subject = f"a regression on {n_terms} terms for each pair of {cells.n_genes:,} genes"
+        require_memory(
+            6 * (n_terms + 2) ** 2 * cells.n_genes * layout.width, subject, "Ask for fewer genes."
         )
-        powers = ScorePowers(len(size), len(test.df))
-        powers.add(test.strata, test.trend, values, workers)
-        to_z = test.finisher(powers)
+    fit = AdjustedFit(cells, covariates)
+    converged = fit.reweight()
+    size, undefined = np.maximum(np.abs(fit.mean), 1e-12), fit.variance <= 0
+    tiles = layout.tiles(128 if len(sample.cells) * (n_terms + 1) ** 2 > 2e5 else 256)
+
+    def each_pair(excess: Array, *, standardise: bool) -> PairMatrix:
+        (weighting, scale), out = fit.weighting(excess), PairMatrix(layout)
+        add = partial(_pair_sums, weighting, fit.sizes, tiles, standardise)
+        for tile, sink in zip(
+            tiles, cells.add_up(add, "summing pairs", *fit.per_cell).sinks, strict=True
+        ):
+            # The weights' scale cancels in a covariance, but not in its error.
+            values = sink.values / np.sqrt(tile.outer(scale)) if standardise else sink.values
+            out[tile] = values.astype(np.float32)
+        return out
+
+    covariances = each_pair(fit.mean**2 / fit.shape, standardise=False)
+    if options.flavor == "original":
+        scores, to_z = each_pair(fit.variance, standardise=True), None
+    else:
+        scores, to_z = adjusted_test(cells, covariates, layout)
 
     back = np.argsort(layout.order)
     genes = GeneFit.of(

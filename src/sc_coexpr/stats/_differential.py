@@ -1,16 +1,19 @@
 """The change in CS-CORE's correlation between two conditions, tested over donors."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from functools import partial
 
 import numpy as np
 
-from ._adjusted_fit import AdjustedFit, dense_panels
+from ._adjusted_fit import AdjustedFit, Weighting
 from ._covariates import Covariates
+from ._dense import DenseCells
 from ._dispersion import moderated_dispersion
+from ._level_pairs import LevelPairs, LevelSums
+from ._memory import require_memory
 from ._moderation import variance_prior
 from ._network import Network, finish_network
-from ._pairs import Layout, LowRank, PairMatrix, Tile, aligned, from_panels, panel_products
+from ._pairs import Layout, LowRank, PairMatrix, Tile, from_panels
 from ._sample import Sample
 from ._types import Array
 from ._workers import Workers
@@ -23,38 +26,81 @@ _MOST_PRIOR_DF = 12
 _LEAST_PAIRS = 30
 
 
+class _Covariances:
+    """One tile's covariances in each sample."""
+
+    def __init__(self) -> None:
+        self.values: dict[int, Array] = {}
+
+    def add(self, level: int, sums: LevelSums) -> None:
+        self.values[level] = sums[1][0] / np.maximum(sums[0][0], 1e-30)
+
+    def merge(self, other: "_Covariances") -> None:
+        self.values |= other.values
+
+    def close(self) -> None:
+        pass
+
+
+class _Sums:
+    """What one part of the cells contributes: pair sums, and Σ u², Σ g² / s and Σ g² by sample."""
+
+    def __init__(
+        self,
+        weighting: Weighting,
+        sizes: Array,
+        tiles: list[Tile],
+        counts: Array,
+        workers: Workers,
+        depth: Array,
+        levels: Array,
+        terms: Array,
+    ) -> None:
+        u, g = panels = weighting.panels(counts, workers, depth, levels, terms)
+        self.pairs = LevelPairs(_Covariances, sizes, tiles, panels, levels, terms, workers)
+        self.moments = np.zeros((len(counts), 3, len(sizes), counts.shape[2]))
+
+        def add(level: int) -> None:
+            cells = slice(*np.searchsorted(levels, [level, level + 1]))
+            squares, inverse = g[:, cells] ** 2, 1 / depth[cells].astype(np.float32)
+            self.moments[:, 0, level] = np.einsum(
+                "pik,pik->pk", u[:, cells], u[:, cells], dtype=float
+            )
+            self.moments[:, 1, level] = np.einsum("pik,i->pk", squares, inverse, dtype=float)
+            self.moments[:, 2, level] = squares.sum(axis=1, dtype=float)
+
+        workers.map(add, np.unique(levels).tolist())
+
+    def merge(self, other: "_Sums") -> None:
+        self.pairs.merge(other.pairs)
+        self.moments += other.moments
+
+
 class _Condition:
     """One condition's samples: each one's covariances, pooled into a correlation."""
 
     def __init__(
-        self, sample: Sample, donors: Covariates, weights: Array, workers: Workers
+        self,
+        sample: Sample,
+        donors: Covariates,
+        weights: Array,
+        tiles: list[Tile],
+        workers: Workers,
     ) -> None:
-        self.weights = weights.tolist()
-        n_genes, self._runs = len(sample.genes), [slice(*run) for run in pairwise(donors.starts)]
-        counts = dense_panels(sample, np.arange(n_genes), workers)
-        fit = AdjustedFit(counts, n_genes, sample.depth, donors, workers)
+        self.weights, n_genes = weights.tolist(), len(sample.genes)
+        cells = DenseCells(sample, np.arange(n_genes), workers)
+        fit = AdjustedFit(cells, donors)
         fit.reweight()
-        excess = fit.mean**2 / fit.shape
-        self._u, self._g = fit.counts, aligned(fit.counts.shape, np.float32)
-        fit.weighted(excess, np.where(fit.mean > 0, fit.mean + excess, 1), (self._u, self._g))
+        add = partial(_Sums, fit.weighting(fit.mean**2 / fit.shape)[0], fit.sizes, tiles)
+        sums = cells.add_up(add, "summing pairs", *fit.per_cell)
+        self._covariances, self._sizes = sums.pairs.sinks, fit.sizes.tolist()
 
-        def moments(cells: slice) -> Array:
-            u, g, depth = (
-                self._u[:, cells],
-                self._g[:, cells],
-                sample.depth[cells].astype(np.float32),
-            )
-            squares = g * g
-            sums = np.einsum("pik,pik->pk", u, u), np.einsum("pik,i->pk", squares, 1 / depth)
-            return np.array(
-                [
-                    from_panels(each / np.maximum(squares.sum(axis=1), 1e-30), n_genes)
-                    for each in sums
-                ]
-            )
-
-        total, poisson = np.array(workers.map(moments, self._runs), np.float64).swapaxes(0, 1)
-        sizes, means = np.diff(donors.starts)[:, None], fit.level_means
+        sizes, means, moments = (
+            fit.sizes[:, None],
+            fit.level_means,
+            from_panels(sums.moments, n_genes),
+        )
+        total, poisson = moments[:2] / np.maximum(moments[2], 1e-30)
         total, poisson = total * sizes / (sizes - 1), poisson * means
         variance, square_mean, noise = (
             np.einsum("u,ug->g", weights, x) for x in (total - poisson, means**2, poisson)
@@ -72,15 +118,10 @@ class _Condition:
         self.noise_factor = weights[:, None] * total / moderated / np.sqrt(sizes)
         """Its products give the variance that counting and sampling cells alone would cause."""
 
-    def __getitem__(self, tile: Tile) -> tuple[Array, list[Array]]:
-        """Return the pooled correlation, and each sample's influence on it."""
-        scale, own = tile.outer(self._inverse_sd), []
-        for cells in self._runs:
-            size = int(cells.stop - cells.start)
-            values = panel_products(self._u, tile, cells)
-            values /= np.maximum(panel_products(self._g, tile, cells), 1e-30)
-            values *= scale * (size / (size - 1))
-            own.append(values)
+    def pool(self, number: int, tile: Tile) -> tuple[Array, list[Array]]:
+        """Return the pooled correlation in one of the tiles, and each sample's influence on it."""
+        scale, covariances = tile.outer(self._inverse_sd), self._covariances[number].values
+        own = [covariances.pop(k) * scale * (n / (n - 1)) for k, n in enumerate(self._sizes)]
         pooled = np.asarray(sum(w * values for w, values in zip(self.weights, own, strict=True)))
         r = np.clip(pooled, -1, 1)
         for values, shift in zip(own, self._variance_shifts, strict=True):
@@ -138,24 +179,28 @@ def differential(samples: Sequence[Sample], donors: Sequence[Array], workers: Wo
     covariates = [sample.covariates for sample in samples if sample.covariates is not None]
     weights = _weights(donors, [np.bincount(each.levels) for each in covariates])
     factors, df = _contrast(donors, weights)
+    layout = Layout(np.arange(n_genes := len(samples[0].genes)))
+    tiles, n_samples = layout.tiles(), sum(map(len, donors))
+    subject = f"the covariances of {n_genes:,} genes in each of {n_samples:,} samples"
+    require_memory((2 * n_samples + 16) * n_genes**2, subject, "Ask for fewer genes.")
     conditions = [
-        _Condition(*each, workers) for each in zip(samples, covariates, weights, strict=True)
+        _Condition(*each, tiles, workers) for each in zip(samples, covariates, weights, strict=True)
     ]
     noise_factor = np.vstack([each.noise_factor for each in conditions])
     noise, detected = (
         LowRank(noise_factor, noise_factor),
         conditions[0].detected & conditions[1].detected,
     )
-    layout = Layout(np.arange(len(detected)))
     sums = {name: PairMatrix(layout) for name in ("estimate", "z", "corr_reference", "corr_group")}
 
     def classes(reference: Array, group: Array, variance: Array) -> Array:
         signal = np.abs(reference + group) / np.sqrt(variance)
         return np.asarray(sum((signal > edge).view(np.int8) for edge in _SIGNAL_EDGES))
 
-    def compare(tile: Tile) -> Array:
+    def compare(number: int) -> Array:
+        tile = tiles[number]
         terms: dict[int, Array] = {}
-        (reference, first), (group, second) = (each[tile] for each in conditions)
+        (reference, first), (group, second) = (each.pool(number, tile) for each in conditions)
         for donor, factor, influence in zip(
             np.concatenate(donors), np.concatenate(factors).tolist(), first + second, strict=True
         ):
@@ -177,7 +222,7 @@ def differential(samples: Sequence[Sample], donors: Sequence[Array], workers: Wo
         ).T
 
     scale, prior_df = _priors(
-        np.sum(workers.map(compare, layout.tiles(), "comparing donors"), axis=0), df
+        np.sum(workers.map(compare, range(len(tiles)), "comparing donors"), axis=0), df
     )
 
     def finish(tile: Tile) -> dict[str, Array]:

@@ -157,6 +157,14 @@ class PairMatrix:
             self.values, self.order[first:], first, left[panel:], right[None]
         )
 
+    def add_tiles(self, panels: Array, workers: Workers) -> None:
+        """Add the products of all `panels`, a tile at a time."""
+
+        def add(tile: Tile) -> None:
+            self.values[self.order[tile.rows], tile.columns] += panel_products(panels, tile)
+
+        workers.map(add, self.layout.tiles(), "testing pairs")
+
     def add_listed(
         self, kernel: Callable[..., None], panel: int, block: Block, right: Array, skip: int = 0
     ) -> None:

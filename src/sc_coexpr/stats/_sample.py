@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from ._types import Array
 from ._workers import Workers, spans
 
 _CELLS_PER_BLOCK = 1536
+_ENTRIES_A_PART = 1 << 25
 
 
 class Part(NamedTuple):
@@ -98,18 +100,33 @@ class Sample:
         """Each cell's combination of categorical covariates."""
         return self.covariates.batches if self.covariates else np.zeros(len(self.cells), np.intp)
 
+    @property
+    def most_cells_a_part(self) -> int:
+        """So many that a part is small even when it is made dense."""
+        return max(_ENTRIES_A_PART // max(len(self.genes), 512), 1)
+
+    def in_parts(self) -> "Sample":
+        """Return a sample in memory, cut into bands that have no neighbours."""
+
+        def copy(cells: Array) -> tuple[CountMatrix, Array]:
+            return CountMatrix(self.matrix.take(cells, self.genes, Workers(1))), np.arange(
+                len(cells)
+            )
+
+        runs = spans(len(self.cells), self.most_cells_a_part)
+        return replace(self, bands=[Band(run, run, partial(copy, self.cells[run])) for run in runs])
+
     def _own(self, band: Band) -> slice:
         return slice(band.run.start - band.reach.start, band.run.stop - band.reach.start)
 
     def parts(self, workers: Workers, label: str) -> Iterator[tuple[slice, Part]]:
         """Yield the sample in this process, a part at a time, with each part's place in it."""
-        if isinstance(self.matrix, CountMatrix):
+        if isinstance(self.matrix, CountMatrix) and not self.bands:
             whole = slice(0, len(self.cells))
             return iter([(whole, Part(self.matrix, self.cells, self.genes, whole, self.depth))])
 
         def load(band: Band) -> tuple[slice, Part]:
-            counts = band.counts.compute() if hasattr(band.counts, "dask") else band.counts()
-            return band.reach, _part(counts, self._own(band), self.depth[band.reach])
+            return band.reach, _part(band.counts(), self._own(band), self.depth[band.reach])
 
         return workers.stream(load, self.bands, label)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 Sums = TypeVar("Sums")
-"""A tuple of arrays, or an object whose `arrays` are what adds up."""
+"""A tuple of arrays, an object whose `arrays` add up, or one that can `merge` another."""
 
 
 def _arrays(sums: Any) -> Any:
@@ -15,6 +15,9 @@ def add_up(parts: Iterator[Sums]) -> Sums:
     """Add all parts into the first."""
     totals = next(parts)
     for part in parts:
+        if hasattr(totals, "merge"):
+            totals.merge(part)
+            continue
         for total, values in zip(_arrays(totals), _arrays(part), strict=True):
             total += values
     return totals

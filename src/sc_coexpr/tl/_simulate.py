@@ -135,8 +135,8 @@ def simulate_copula(
     latent
         Also store the expression, which is dense.
     chunk_size
-        Return the counts as a lazy dask array, in chunks of about this many cells. They are the same
-        counts for any size.
+        Return the counts as a lazy dask array, in chunks of about this many cells. Any size gives
+        the same counts.
     rng
         A seed or a Generator. A seed gives the same cells on any number of threads.
     n_jobs

@@ -110,8 +110,9 @@ def make_scores(
     fit: Array,
     dispersion: Array,
     stratum_depth: Array,
+    scores: Array,
 ) -> None:
-    """Replace the counts by the calibrated test's scores, about the adjusted mean.
+    """Write the calibrated test's scores, about the adjusted mean.
 
     A small batch is one stratum over all its depths. So each score is scaled to the variance that
     it would have at `stratum_depth`, the stratum's mean, and at its batch's mean covariates.
@@ -125,4 +126,21 @@ def make_scores(
             # A linear trend can reach 0, where the true one does not.
             own, usual = max(expected[k], 0.3 * level * own_depth), level * usual_depth
             score = concave((counts[i, k] - expected[k]) / (1 + phi * own), phi)
-            counts[i, k] = score * np.sqrt(usual * (1 + phi * own) / (own * (1 + phi * usual)))
+            scores[i, k] = score * np.sqrt(usual * (1 + phi * own) / (own * (1 + phi * usual)))
+
+
+@kernel
+def project(
+    scores: Array, batches: Array, basis: Array, coefficients: Array, subtract: bool
+) -> None:
+    """Add `basis` times the scores to ``coefficients[batch]``, or take that fit off them."""
+    for i in range(len(scores)):
+        batch = batches[i]
+        for a in range(basis.shape[1]):
+            x = basis[i, a]
+            if subtract:
+                for k in range(PANEL):
+                    scores[i, k] -= x * coefficients[batch, a, k]
+            else:
+                for k in range(PANEL):
+                    coefficients[batch, a, k] += x * scores[i, k]

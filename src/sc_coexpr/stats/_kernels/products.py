@@ -8,6 +8,8 @@ from .jit import helper, kernel
 from .vector import add, add_scaled, load, store, zeros
 
 _CELLS_IN_CACHE = 128
+_CELLS_A_SUM = 1024
+"""A float32 sum of many more like terms would drift."""
 
 
 @helper
@@ -77,12 +79,15 @@ def add_weighted(
 ) -> None:
     """Add the products of two sets of panels over a run of cells, with `weights` unless empty."""
     square, rows = np.empty((PANEL, PANEL), np.float32), np.arange(len(out))
-    weighted = np.empty((len(weights), PANEL), np.float32)
-    for j in range(len(left)):
-        for i in range(len(weights)):
-            values = load(left, (j * left.shape[1] + start + i) * PANEL, PANEL)
-            store(weighted, i * PANEL, add_scaled(zeros(np.float32, PANEL), weights[i], values))
-        own = weighted if len(weights) else left[j, start:stop]
-        for k in range(len(right)):
-            multiply(own, right[k, start:stop], square)
-            add_square(out, rows[j * PANEL :], k * PANEL, square)
+    weighted = np.empty((min(len(weights), _CELLS_A_SUM), PANEL), np.float32)
+    for first in range(start, stop, _CELLS_A_SUM):
+        last = min(first + _CELLS_A_SUM, stop)
+        for j in range(len(left)):
+            for i in range(last - first if len(weights) else 0):
+                values = load(left, (j * left.shape[1] + first + i) * PANEL, PANEL)
+                values = add_scaled(zeros(np.float32, PANEL), weights[first - start + i], values)
+                store(weighted, i * PANEL, values)
+            own = weighted[: last - first] if len(weights) else left[j, first:last]
+            for k in range(len(right)):
+                multiply(own, right[k, first:last], square)
+                add_square(out, rows[j * PANEL :], k * PANEL, square)
