@@ -50,8 +50,8 @@ def run(path, place, **options):
 
 
 def float64_error(adata):
-    """Return how far a few strong genes' estimates are from sums taken in double precision."""
-    scx.tl.coexpression(adata, n_top_genes=12)
+    """Return how far a few genes' estimates are from sums taken in double precision."""
+    scx.tl.coexpression(adata, mask_var=adata.var_names[::170])
     counts = adata.X[:, adata.var["coexpr_tested"].to_numpy()].toarray().astype(float)
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
     import naive

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import tempfile
 from contextlib import closing
 from functools import partial
 
@@ -178,7 +179,7 @@ def test_the_command_reads_a_large_file_from_disk(cells, tmp_path, capsys, monke
     )
     assert __main__.main(arguments) == 0
     assert capsys.readouterr().out == expected
-    assert len(read) == 3 * len(set(read)) > 3
+    assert len(read) == 4 * len(set(read)) > 4
 
 
 def only_if_in_memory(sample, *arguments, parts=_sample.Sample.parts):
@@ -187,7 +188,7 @@ def only_if_in_memory(sample, *arguments, parts=_sample.Sample.parts):
 
 
 def die_on_a_later_read(block, folder):
-    """Kill the worker that reads a block for the 25th time, which is in the last pass."""
+    """Kill the worker that reads a block for the 25th time, which is in the third pass."""
     for number in range(1000):
         try:
             (folder / str(number)).touch(exist_ok=False)
@@ -222,3 +223,15 @@ def test_on_a_cluster_even_when_a_worker_dies(cells, tmp_path, monkeypatch):
     assert_same_results(lazy, cells)
     for name in doomed.varp:
         assert_same(doomed.varp[name], lazy.varp[name], 0)
+
+
+def test_an_interrupt_leaves_no_spill_and_no_result(cells, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(_bands, "_join", interrupt)
+    lazy = chunked(cells, 100)
+    with pytest.raises(KeyboardInterrupt):
+        scx.tl.coexpression(lazy, "rank")
+    assert (list(tmp_path.iterdir()), list(lazy.uns), list(lazy.varp)) == ([], [], [])

@@ -35,11 +35,13 @@ def test_calls_from_several_threads(adata, method):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_can_call_again():
     code = """
-import os, numpy as np, sc_coexpr as scx
-x = np.random.default_rng(0).random((50, 200))
-tau = scx.stats.kendall_tau(x)
+import os, anndata, numpy as np, sc_coexpr as scx
+adata = anndata.AnnData(np.random.default_rng(0).poisson(1, (50, 300)))
+def run():
+    return scx.tl.coexpression(adata, "rank", shrink=True, copy=True).varp["coexpr"]
+expected = run()
 if os.fork() == 0:
-    os._exit(int((scx.stats.kendall_tau(x) != tau).any()))
+    os._exit(int((run() != expected).any()))
 print(os.wait()[1])
 """
     assert python(code) == "0"

@@ -73,7 +73,7 @@ def fit_gamma_params(
         sample = make_sample(adata, counts.matrix, cells, genes, depths)
         # No cell has more non-zeros than counts, which saves a pass to count them.
         most = np.minimum(counts.row_sums, len(genes)).sum()
-        with in_bands([sample], [most], workers) as (ready,):
+        with in_bands([sample], [most], workers, ordered=False) as (ready,):
             mean, shape = fit_gamma(ready, flavor, counts.row_sums.max(), workers)
     params = {
         "flavor": flavor,

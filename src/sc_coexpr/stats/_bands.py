@@ -18,7 +18,7 @@ import numpy as np
 from scipy import sparse
 
 from ._chunked import ChunkedMatrix
-from ._cluster import active_client
+from ._cluster import active_client, start
 from ._counts import CountMatrix
 from ._kernels import WINDOW
 from ._sample import Band, Sample
@@ -76,9 +76,9 @@ def _spill(
                 own.append((file.tell(), file.write(pickle.dumps(piece, protocol=5))))
     lock = threading.Lock()
 
-    def read(start: int, size: int) -> bytes:
+    def read(offset: int, size: int) -> bytes:
         with lock:
-            file.seek(start)
+            file.seek(offset)
             return file.read(size)
 
     def band(own: list[tuple[int, int]]) -> list[_Piece]:
@@ -89,9 +89,12 @@ def _spill(
 
 @contextmanager
 def in_bands(
-    samples: Sequence[Sample], n_entries: Sequence[float], workers: Workers
+    samples: Sequence[Sample], n_entries: Sequence[float], workers: Workers, *, ordered: bool = True
 ) -> Iterator[list[Sample]]:
-    """Yield samples that can be gone through many times. Each has `n_entries` non-zeros."""
+    """Yield samples that can be gone through many times. Each has `n_entries` non-zeros.
+
+    A lone sample whose cells need not be `ordered` is read straight from the chunks each time.
+    """
     matrix = samples[0].matrix
     if not isinstance(matrix, ChunkedMatrix):
         yield list(samples)
@@ -103,6 +106,9 @@ def in_bands(
         )
         for s, n in zip(samples, n_entries, strict=True)
     ]
+    if len(samples) == 1 and not ordered:
+        yield [replace(samples[0], bands=_as_stored(matrix, samples[0], len(runs[0])))]
+        return
     reaches = [
         [slice(max(run.start - WINDOW, 0), run.stop + WINDOW) for run in own] for own in runs
     ]
@@ -132,11 +138,39 @@ def in_bands(
             replace(
                 s,
                 bands=[
-                    Band(run, reach, next(in_turn)) for run, reach in zip(own, wide, strict=True)
+                    Band(
+                        reach, slice(run.start - reach.start, run.stop - reach.start), next(in_turn)
+                    )
+                    for run, reach in zip(own, wide, strict=True)
                 ],
             )
             for s, own, wide in zip(samples, runs, reaches, strict=True)
         ]
+
+
+def _stack(parts: Sequence[sparse.csr_matrix]) -> tuple[CountMatrix, Array]:
+    matrix = CountMatrix(parts[0] if len(parts) == 1 else sparse.vstack(parts, "csr"))
+    return matrix, np.arange(matrix.n_cells)
+
+
+def _as_stored(matrix: ChunkedMatrix, sample: Sample, n_bands: int) -> list[Band]:
+    """Return about `n_bands` bands, each of the sample's cells in some whole chunks."""
+
+    def load(arguments: dict[int, tuple[Any, ...]]) -> tuple[CountMatrix, Array]:
+        with Workers(1, quiet=True) as alone:
+            return _stack(list(matrix.each(CountMatrix.take, arguments, alone, "")))
+
+    located, bands = list(matrix.locate(sample.cells).items()), []
+    for run in spans(len(located), len(located) // n_bands):
+        arguments = {k: (rows, sample.genes) for k, (_, rows) in located[run]}
+        places = np.concatenate([places for _, (places, _) in located[run]])
+        counts: Any = partial(load, arguments)
+        if matrix.client is not None:
+            from dask import delayed
+
+            counts = delayed(_stack)(matrix.tasks(CountMatrix.take, arguments))
+        bands.append(Band(places, slice(0, len(places)), counts))
+    return bands
 
 
 def _read_band(read: Callable[[], list[_Piece]], n_genes: int) -> tuple[CountMatrix, Array]:
@@ -149,7 +183,7 @@ def _shuffle(
     """Start to gather each band on some worker. dask makes a lost one again from the chunks."""
     from dask import delayed
 
-    cuts = matrix.tasks(_cut, arguments)
+    cuts = start(matrix.client, matrix.tasks(_cut, arguments))
     bands = [
         delayed(_join)([delayed(operator.getitem)(cut, band) for cut in cuts], width)
         for band, width in enumerate(widths)

@@ -48,6 +48,25 @@ def _read(dataset: Any, read: Callable[[], Result]) -> Result:
     return values
 
 
+def _open_rows(dataset: Any) -> tuple[int, Callable[[slice], Matrix]]:
+    """Return a dataset's number of stored values, and the function that reads some of its rows."""
+    if not hasattr(dataset, "group"):
+        return dataset.size, dataset.__getitem__
+    # Read from the arrays themselves: anndata's indexing holds the GIL for longer than they take.
+    data, indices, indptr = (
+        dataset.group["data"],
+        dataset.group["indices"],
+        dataset.group["indptr"][:],
+    )
+
+    def read(rows: slice) -> Matrix:
+        ends = indptr[rows.start : rows.stop + 1]
+        arrays = data[ends[0] : ends[-1]], indices[ends[0] : ends[-1]], ends - ends[0]
+        return sparse.csr_matrix(arrays, (len(ends) - 1, dataset.shape[1]))
+
+    return int(indptr[-1]), read
+
+
 class ChunkedMatrix:
     """A dask array, or a dataset on disk that is stored by rows. It reads as `CountMatrix` does.
 
@@ -71,16 +90,9 @@ class ChunkedMatrix:
                 partial(each.compute, scheduler="synchronous") for each in self._chunks
             ]
         else:
-            group = getattr(matrix, "group", None)
-            n_stored = (
-                self.n_cells * self.n_genes
-                if group is None
-                else _read(matrix, lambda: group["data"].shape[0])
-            )
+            n_stored, read = _read(matrix, partial(_open_rows, matrix))
             self.rows = spans(self.n_cells, _ENTRIES_PER_CHUNK * self.n_cells // max(n_stored, 1))
-            self._readers = [
-                partial(_read, matrix, partial(matrix.__getitem__, rows)) for rows in self.rows
-            ]
+            self._readers = [partial(_read, matrix, partial(read, rows)) for rows in self.rows]
 
     def load(self, chunk: int) -> Matrix:
         """Return one chunk."""
@@ -103,7 +115,9 @@ class ChunkedMatrix:
     ) -> Iterator[Result]:
         """Yield ``function(chunk, *arguments, workers)`` for some chunks, in their order."""
         if self.client is not None:
-            return _cluster.results(self.client, self.tasks(function, arguments), workers, label)
+            return _cluster.results(
+                _cluster.start(self.client, self.tasks(function, arguments)), workers, label
+            )
         return workers.stream(
             lambda k: _apply(function, self.load(k), *arguments[k]), list(arguments), label
         )

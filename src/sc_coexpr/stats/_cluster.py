@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ._sums import add_up
-from ._workers import Workers
+from ._workers import Workers, spans
 
 _FAN_IN = 4
 
@@ -21,12 +21,23 @@ def active_client() -> Any:
         return None
 
 
-def results(client: Any, tasks: Sequence[Any], workers: Workers, label: str) -> Iterator[Any]:
-    """Compute delayed tasks, and yield their results in order. Ctrl-C drops those that remain."""
-    futures = client.compute(list(tasks))
-    for done in range(1, len(futures) + 1):
-        yield futures.pop(0).result()
-        workers.show(label, done, len(tasks))
+def start(client: Any, tasks: Sequence[Any]) -> list[Any]:
+    """Submit delayed tasks one by one: they carry a few values a cell, too much for one graph.
+
+    Scattering those values instead would leave dask unable to redo a dead worker's tasks.
+    """
+    return [client.compute(task) for task in tasks]
+
+
+def results(futures: list[Any], workers: Workers, label: str) -> Iterator[Any]:
+    """Yield the results in order. Letting go of the futures on Ctrl-C cancels their tasks."""
+    total = len(futures)
+    try:
+        while futures:
+            yield futures.pop(0).result()
+            workers.show(label, total - len(futures), total)
+    finally:
+        futures.clear()
 
 
 def _add_copies(first: Any, *others: Any) -> Any:
@@ -35,15 +46,12 @@ def _add_copies(first: Any, *others: Any) -> Any:
 
 
 def total(client: Any, tasks: Sequence[Any], workers: Workers, label: str) -> Any:
-    """Add up delayed sums on the workers, in a fixed order, and bring back the total alone."""
-    from dask import delayed
+    """Add up delayed sums on the workers, in a fixed order, and bring back a few totals."""
 
-    def tree(parts: Sequence[Any]) -> list[Any]:
-        return [
-            delayed(_add_copies)(*parts[k : k + _FAN_IN]) for k in range(0, len(parts), _FAN_IN)
-        ]
+    def add(parts: list[Any]) -> Any:
+        return client.submit(_add_copies, *parts, pure=False, priority=1)
 
-    tasks = tree(tasks)
-    while len(tasks) > _FAN_IN:
-        tasks = tree(tasks)
-    return add_up(results(client, tasks, workers, label))
+    futures = [add(start(client, tasks[run])) for run in spans(len(tasks), _FAN_IN)]
+    while len(futures) > _FAN_IN**2:
+        futures = [add(futures[run]) for run in spans(len(futures), _FAN_IN)]
+    return add_up(results(futures, workers, label))

@@ -59,10 +59,10 @@ class Part(NamedTuple):
 
 
 class Band(NamedTuple):
-    """A `run` of a sample's cells, and the means to get the counts of its wider `reach`."""
+    """Some places in a sample, of which those at `own` are not just neighbours."""
 
-    run: slice
-    reach: slice
+    reach: slice | Array
+    own: slice
     counts: Any
     """A function that returns the matrix and its rows in order; on a cluster, that pair delayed."""
 
@@ -114,19 +114,22 @@ class Sample:
             )
 
         runs = spans(len(self.cells), self.most_cells_a_part)
-        return replace(self, bands=[Band(run, run, partial(copy, self.cells[run])) for run in runs])
+        return replace(
+            self,
+            bands=[
+                Band(run, slice(0, run.stop - run.start), partial(copy, self.cells[run]))
+                for run in runs
+            ],
+        )
 
-    def _own(self, band: Band) -> slice:
-        return slice(band.run.start - band.reach.start, band.run.stop - band.reach.start)
-
-    def parts(self, workers: Workers, label: str) -> Iterator[tuple[slice, Part]]:
+    def parts(self, workers: Workers, label: str) -> Iterator[tuple[slice | Array, Part]]:
         """Yield the sample in this process, a part at a time, with each part's place in it."""
         if isinstance(self.matrix, CountMatrix) and not self.bands:
             whole = slice(0, len(self.cells))
             return iter([(whole, Part(self.matrix, self.cells, self.genes, whole, self.depth))])
 
-        def load(band: Band) -> tuple[slice, Part]:
-            return band.reach, _part(band.counts(), self._own(band), self.depth[band.reach])
+        def load(band: Band) -> tuple[slice | Array, Part]:
+            return band.reach, _part(band.counts(), band.own, self.depth[band.reach])
 
         return workers.stream(load, self.bands, label)
 
@@ -143,7 +146,7 @@ class Sample:
             sent, arrays = delayed(function, traverse=False), (self.depth, *per_cell)
             tasks = [
                 delayed(_on_worker)(
-                    sent, band.counts, self._own(band), *(each[band.reach] for each in arrays)
+                    sent, band.counts, band.own, *(each[band.reach] for each in arrays)
                 )
                 for band in self.bands
             ]

@@ -101,14 +101,12 @@ class ScoreTest:
         scale = varies / np.sqrt(np.where(varies, a.sum(axis=0), 1))
         a, b, scale = a * scale**2, b * scale**3, scale.astype(np.float32)
         centring = LowRank(-np.vstack([total, trend]), np.vstack([mean, trend]))
-        every = np.arange(len(size))
-        couples = [(0.5 / np.maximum(self.df, 1), every, every)]
+        coupling = sparse.diags_array(0.5 / np.maximum(self.df, 1))
         for lag, rho in enumerate(autocorrelation, 1):
             together = self._batches[:-lag] == self._batches[lag:]
             near, far = self.strata[:-lag][together], self.strata[lag:][together]
-            couples.append((rho**2 / (size[near, 0] * size[far, 0]), near, far))
-        weights, near, far = (np.concatenate(each) for each in zip(*couples, strict=True))
-        coupling = sparse.csr_array((weights, (near, far)), (len(size),) * 2)
+            weights = rho**2 / (size[near, 0] * size[far, 0])
+            coupling = coupling + sparse.csr_array((weights, (near, far)), coupling.shape)
         variance = LowRank(a, coupling @ a + coupling.T @ a)
         third = LowRank(b, b * size / np.maximum((size - 1) * (size - 2), 1))
 

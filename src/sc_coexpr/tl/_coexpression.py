@@ -198,7 +198,9 @@ def coexpression(
         if whole_genes := (method, flavor) == ("rank", "original"):
             subject = f"the original rank flavor on {max(n_entries):,.0f} non-zeros"
             require_memory(36 * max(n_entries), subject, "Use the default flavor, or fewer genes.")
-        with nullcontext(ready) if whole_genes else in_bands(ready, n_entries, workers) as ready:
+        ordered = method == "rank" or any(sample.covariates for sample in ready)
+        staged = in_bands(ready, n_entries, workers, ordered=ordered)
+        with nullcontext(ready) if whole_genes else staged as ready:
             for done, (label, sample) in enumerate(zip(samples, ready, strict=True), 1):
                 network = ESTIMATORS[method](sample, options, workers)
                 networks[label] = PackedNetwork.of(network, sample, len(sample.cells), workers)
