@@ -8,7 +8,7 @@ import operator
 import pickle
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -65,11 +65,9 @@ def _join(pieces: Sequence[_Piece], n_genes: int) -> tuple[CountMatrix, Array]:
     return matrix, np.argsort(np.concatenate(places))
 
 
-def _spill(
-    file: IO[bytes], cuts: Iterator[list[_Piece]], n_bands: int
-) -> list[Callable[[], list[_Piece]]]:
-    """Write the pieces, and return the function that reads back each band's."""
-    places: list[list[tuple[int, int]]] = [[] for _ in range(n_bands)]
+def _spill(file: IO[bytes], cuts: Iterator[list[_Piece]], widths: list[int]) -> list[Any]:
+    """Write the pieces, and return the function that reads back and joins each band's."""
+    places: list[list[tuple[int, int]]] = [[] for _ in widths]
     for pieces in cuts:
         for own, piece in zip(places, pieces, strict=True):
             if len(piece.places):
@@ -81,10 +79,10 @@ def _spill(
             file.seek(offset)
             return file.read(size)
 
-    def band(own: list[tuple[int, int]]) -> list[_Piece]:
-        return [pickle.loads(read(*place)) for place in own]
+    def band(own: list[tuple[int, int]], n_genes: int) -> tuple[CountMatrix, Array]:
+        return _join([pickle.loads(read(*place)) for place in own], n_genes)
 
-    return [partial(band, own) for own in places]
+    return [partial(band, *each) for each in zip(places, widths, strict=True)]
 
 
 @contextmanager
@@ -125,12 +123,7 @@ def in_bands(
     widths = [len(s.genes) for s, own in zip(samples, runs, strict=True) for _ in own]
     with tempfile.TemporaryFile(prefix="sc_coexpr_") as file:
         if matrix.client is None:
-            readers = _spill(
-                file, matrix.each(_cut, arguments, workers, "sorting cells"), len(widths)
-            )
-            loads: list[Any] = [
-                partial(_read_band, *each) for each in zip(readers, widths, strict=True)
-            ]
+            loads = _spill(file, matrix.each(_cut, arguments, workers, "sorting cells"), widths)
         else:
             loads = _shuffle(matrix, arguments, widths)
         in_turn = iter(loads)
@@ -171,10 +164,6 @@ def _as_stored(matrix: ChunkedMatrix, sample: Sample, n_bands: int) -> list[Band
             counts = delayed(_stack)(matrix.tasks(CountMatrix.take, arguments))
         bands.append(Band(places, slice(0, len(places)), counts))
     return bands
-
-
-def _read_band(read: Callable[[], list[_Piece]], n_genes: int) -> tuple[CountMatrix, Array]:
-    return _join(read(), n_genes)
 
 
 def _shuffle(
