@@ -17,7 +17,7 @@ from scipy import sparse
 
 import sc_coexpr as scx
 from sc_coexpr import __main__
-from sc_coexpr.stats import _bands, _chunked, _dense, _memory, _sample
+from sc_coexpr.stats import _bands, _chunked, _dense, _memory, _sample, _sources, _spill
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(zarr|Zarr|shard)")
 
@@ -33,9 +33,10 @@ CALLS = {
 
 @pytest.fixture(autouse=True)
 def _small_pieces(monkeypatch):
-    monkeypatch.setattr(_chunked, "_ENTRIES_PER_CHUNK", 5000)
-    monkeypatch.setattr(_chunked, "_LEAST_ROWS", 200)
+    monkeypatch.setattr(_sources, "_ENTRIES_PER_CHUNK", 5000)
+    monkeypatch.setattr(_sources, "_LEAST_ROWS", 200)
     monkeypatch.setattr(_bands, "_ENTRIES_PER_BAND", 4000)
+    monkeypatch.setattr(_bands, "_MOST_WAYS", 3)
 
 
 @pytest.fixture
@@ -54,7 +55,9 @@ def chunked(adata, chunks, dense=False):
     return lazy
 
 
-@pytest.fixture(params=["backed", "backed dense", "zarr", "dask", "dask dense"])
+@pytest.fixture(
+    params=["backed", "backed dense", "backed csc", "backed gzip", "zarr", "dask", "dask dense"]
+)
 def outside(request, cells, tmp_path):
     if request.param.startswith("dask"):
         yield chunked(cells, (130, 33), request.param.endswith("dense"))
@@ -62,7 +65,13 @@ def outside(request, cells, tmp_path):
         cells.write_zarr(tmp_path / "cells.zarr")
         yield ad.experimental.read_lazy(tmp_path / "cells.zarr")
     else:
-        cells.write_h5ad(tmp_path / "cells.h5ad", as_dense=["X"] * request.param.endswith("dense"))
+        saved, kind = cells.copy(), request.param.split()[-1]
+        saved.X = saved.X.tocsc() if kind == "csc" else saved.X
+        saved.write_h5ad(
+            tmp_path / "cells.h5ad",
+            as_dense=["X"] * (kind == "dense"),
+            compression="gzip" if kind == "gzip" else None,
+        )
         before = (tmp_path / "cells.h5ad").read_bytes()
         backed = ad.read_h5ad(tmp_path / "cells.h5ad", backed="r+")
         with closing(backed.file):
@@ -147,13 +156,38 @@ def test_a_truncated_file_is_an_error(cells, tmp_path):
     assert (list(backed.uns), list(backed.varp)) == ([], [])
 
 
+def test_a_damaged_zarr_store_is_an_error(cells, tmp_path):
+    cells.write_zarr(tmp_path / "cells.zarr")
+    files = [path for path in (tmp_path / "cells.zarr/X/data").rglob("*") if path.is_file()]
+    os.truncate(max(files, key=lambda path: path.stat().st_size), 1000)
+    with pytest.raises(OSError, match="damaged or was changed"):
+        scx.tl.coexpression(ad.experimental.read_lazy(tmp_path / "cells.zarr"))
+
+
+@pytest.mark.parametrize(("room", "n_passes"), [(True, 1), (False, 4)])
+def test_a_slow_source_is_read_once_if_there_is_room_for_a_copy(cells, room, n_passes, monkeypatch):
+    monkeypatch.setattr(_spill.Spill, "has_room", room)
+    lazy, reads = chunked(cells, (100, 80)), []
+    lazy.X = lazy.X.map_blocks(lambda block: reads.append(0) or block, meta=cells.X[:0, :0])
+    for adata in (cells, lazy):
+        scx.tl.coexpression(adata, depth="row_sums")
+    assert len(reads) == 9 * n_passes
+    assert_same_results(lazy, cells)
+
+
+@pytest.mark.parametrize("largest", [255, 256, 2**16, 2**24 + 1, 2**40 + 1])
+def test_the_working_copy_is_exact(largest):
+    counts = sparse.csr_matrix(([1, largest, 3], ([0, 0, 2], [0, 69_999, 256])), (4, 70_000))
+    packed = _spill.Packed.of([counts[:1], counts[1:]])
+    found = _spill.unpack([packed.rows(0, 3), packed.rows(3, 4)], 70_000)
+    assert (found.astype(np.int64) != counts).nnz == 0
+
+
 def test_what_a_backed_object_cannot_do(cells, tmp_path):
     cells.write_h5ad(tmp_path / "rows.h5ad")
-    ad.AnnData(cells.X.tocsc()).write_h5ad(tmp_path / "columns.h5ad")
-    rows, columns = (ad.read_h5ad(tmp_path / f"{n}.h5ad", backed="r") for n in ("rows", "columns"))
-    with closing(rows.file), closing(columns.file):
+    rows = ad.read_h5ad(tmp_path / "rows.h5ad", backed="r")
+    with closing(rows.file):
         for call, message in [
-            (partial(scx.tl.coexpression, columns), "save them as CSR"),
             (partial(scx.tl.coexpression, rows, copy=True), "cannot be copied"),
             (partial(scx.tl.coexpression, rows[:100]), "a view of one"),
             (partial(scx.pp.thin_counts, rows, 0.5), "read_lazy"),
@@ -216,6 +250,9 @@ def test_on_a_cluster_even_when_a_worker_dies(cells, tmp_path, monkeypatch):
             patch.setattr(_chunked.ChunkedMatrix, "load", lambda *_: pytest.fail("read here"))
             patch.setattr(_sample.Sample, "parts", only_if_in_memory)
             run_everything(lazy)
+        for matrix in (lazy.X.persist(), lazy.X.rechunk((250, 30))):
+            lazy.X = matrix
+            scx.tl.coexpression(lazy, key_added="rank", **CALLS["rank"])
         before = set(client.run(os.getpid).values())
         scx.tl.coexpression(doomed, key_added="cscore", **CALLS["cscore"])
         client.wait_for_workers(2)

@@ -110,8 +110,6 @@ def _read(path: Path | None) -> AnnData:
         with warnings.catch_warnings(action="ignore"):
             if path.suffix.lower() == ".h5ad":
                 adata = read_h5ad(path, backed="r" if path.stat().st_size > _LOAD_UP_TO else None)
-                if adata.isbacked and getattr(adata.X, "format", None) == "csc":
-                    adata = adata.to_memory()  # it cannot be read a few cells at a time
             else:
                 import scanpy as sc
 

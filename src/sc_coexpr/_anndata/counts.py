@@ -33,27 +33,22 @@ class Counts(NamedTuple):
         )[0]
 
 
-def _open(matrix: Matrix) -> CountMatrix | ChunkedMatrix:
-    if isinstance(matrix, np.ndarray) or sparse.issparse(matrix):
-        return CountMatrix(matrix)
-    if getattr(matrix, "format", "csr") != "csr":
-        raise ValueError(
-            "These counts are on disk by gene (CSC), so they cannot be read a few cells at a time. "
-            "Load them with adata.to_memory(), or save them as CSR."
-        )
-    return ChunkedMatrix(matrix)
+def open_counts(matrix: Matrix, workers: Workers) -> CountMatrix | ChunkedMatrix:
+    """Wrap a matrix that is in memory, on disk or lazy."""
+    in_memory = isinstance(matrix, np.ndarray) or sparse.issparse(matrix)
+    return CountMatrix(matrix) if in_memory else ChunkedMatrix(matrix, workers)
 
 
 def _checked(matrix: Matrix, workers: Workers) -> tuple[Counts | None, Matrix]:
     """Return `matrix` as counts; or None, and the part of it that is something else."""
     if matrix is None or matrix.dtype.kind not in "biuf":
         return None, matrix
-    counts = _open(matrix)
+    counts = open_counts(matrix, workers)
     row_sums, valid = counts.sum_rows(workers)
     if not valid:
-        return None, counts.load(counts.faulty_chunk) if isinstance(
-            counts, ChunkedMatrix
-        ) else matrix
+        if isinstance(counts, ChunkedMatrix):
+            matrix = counts.load(counts.faulty_chunk)
+        return None, matrix
     # A view's matrix is of a subclass, which must not be handed on.
     container = next((kind for kind in _SPARSE if isinstance(matrix, kind)), None)
     if container is None:

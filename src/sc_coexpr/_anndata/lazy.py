@@ -13,40 +13,46 @@ def _table(table: Any) -> pd.DataFrame:
 
 class _WithTables:
     def __init__(self, adata: AnnData) -> None:
-        self._adata = adata
+        self.whole = adata
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._adata, name)
+        return getattr(self.whole, name)
 
     @cached_property
     def obs(self) -> pd.DataFrame:
-        return _table(self._adata.obs)
+        return _table(self.whole.obs)
 
     @cached_property
     def var(self) -> pd.DataFrame:
-        return _table(self._adata.var)
+        return _table(self.whole.var)
 
 
-def readable(adata: AnnData, *, copy: bool = False) -> AnnData:
-    """Return `adata`, or a stand-in whose `obs` and `var` are DataFrames, to read from.
-
-    Raises at once if the result could not be stored afterwards.
-    """
-    if not isinstance(adata, AnnData):
+def readable(adata: AnnData) -> AnnData:
+    """Return `adata`, or a stand-in whose `obs` and `var` are DataFrames, to read from."""
+    if not isinstance(adata, AnnData | _WithTables):
         raise TypeError(f"Expected an AnnData, not {type(adata).__name__}.")
+    in_memory = isinstance(adata.obs, pd.DataFrame) and isinstance(adata.var, pd.DataFrame)
+    return adata if in_memory else _WithTables(adata)
+
+
+def updatable(adata: AnnData, *, copy: bool) -> AnnData:
+    """Return what `readable` does, or raise at once if no result could be stored afterwards."""
+    adata = readable(adata)
     if adata.isbacked and (copy or adata.is_view):
         raise ValueError(
             "A backed AnnData cannot be copied, and a view of one cannot hold results. Use groupby "
             "or mask_var on the whole object, or .to_memory(), or anndata.experimental.read_lazy."
         )
-    in_memory = isinstance(adata.obs, pd.DataFrame) and isinstance(adata.var, pd.DataFrame)
-    return adata if in_memory else _WithTables(adata)
+    return adata
 
 
 def writable(adata: AnnData, *, copy: bool) -> AnnData:
-    """Return the object that gets the results, with its tables in memory. No file is written."""
-    result = adata.copy() if copy else adata
-    for name in ("obs", "var"):
-        if not isinstance(getattr(result, name), pd.DataFrame):
-            setattr(result, name, _table(getattr(result, name)))
+    """Return the object that gets the results, given what `updatable` returned.
+
+    Its tables are then in memory. No file is written.
+    """
+    if not isinstance(adata, _WithTables):
+        return adata.copy() if copy else adata
+    result = adata.whole.copy() if copy else adata.whole
+    result.obs, result.var = adata.obs.copy(), adata.var.copy()
     return result

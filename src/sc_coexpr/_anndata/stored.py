@@ -11,6 +11,7 @@ from scipy import sparse
 from ..stats._fdr import FdrTable
 from ..stats._types import Array
 from .groups import Label, label_of, title_of
+from .lazy import readable
 from .names import gene_mask, listing, require_unique, unknown
 from .network import FORMAT_VERSION, is_network, prefix_of, slot_of
 
@@ -42,6 +43,7 @@ class StoredNetwork:
     """
 
     def __init__(self, adata: AnnData, key: str, group: Any = None) -> None:
+        adata = readable(adata)
         networks = [name for name, entry in adata.uns.items() if is_network(entry)]
         if key not in networks:
             advice = "Run scx.tl.coexpression(adata) first, or pass its key_added as key."

@@ -7,11 +7,12 @@ import numpy as np
 from anndata import AnnData
 from scipy import sparse
 
-from ..stats._chunked import ChunkedMatrix, is_dask
+from ..stats._chunked import ChunkedMatrix
+from ..stats._sources import is_dask
 from ..stats._thinning import Thinning, thin
 from ..stats._types import Array, Matrix
 from ..stats._workers import Workers
-from .counts import Counts
+from .counts import Counts, open_counts
 from .names import check_key
 from .recorded import Sums, record_depth, sums_of
 
@@ -55,7 +56,7 @@ def thinned_layer(
             "anndata.experimental.read_lazy, which keeps it lazy, or call .to_memory()."
         )
     matrix = thin(counts.matrix, thinning, int(rng.integers(2**63)), workers)
-    thinned = type(counts.matrix)(matrix)
+    thinned = open_counts(matrix, workers)
     sums = sums_of(Counts(thinned, thinned.sum_rows(workers)[0]), workers)
     elsewhere = depth - counts.row_sums
     if np.all(elsewhere >= -1e-6 * depth) and np.all(depth % 1 == 0):

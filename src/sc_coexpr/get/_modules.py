@@ -3,6 +3,8 @@
 import pandas as pd
 from anndata import AnnData
 
+from .._anndata.lazy import readable
+
 
 def modules(adata: AnnData, *, key: str = "module") -> pd.DataFrame:
     """Return the genes of each module, strongest first, in the form that decoupler takes as `net`.
@@ -26,6 +28,7 @@ def modules(adata: AnnData, *, key: str = "module") -> pd.DataFrame:
     >>> scx.get.modules(adata).columns.tolist()
     ['source', 'target', 'weight']
     """
+    adata = readable(adata)
     if not {key, f"{key}_strength"} <= set(adata.var):
         raise ValueError(f"No modules are stored as {key!r}. Run scx.tl.gene_modules(adata) first.")
     source, weight = adata.var[key].array, adata.var[f"{key}_strength"].to_numpy()

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from .._anndata.counts import read_counts
 from .._anndata.depth import read_depth
-from .._anndata.lazy import readable, writable
+from .._anndata.lazy import updatable, writable
 from .._anndata.margins import write_margins
 from .._anndata.names import require
 from .._anndata.sample import MaskVar, allowed_genes, cells_with_depth, make_sample, recorded_mask
@@ -63,7 +63,7 @@ def fit_gamma_params(
     >>> adata.var.columns.tolist()
     ['gamma_mean', 'gamma_shape', 'gamma_rate']
     """
-    given, adata = adata, readable(adata, copy=copy)
+    adata = updatable(adata, copy=copy)
     require("flavor", flavor, get_args(Flavor))
     with Workers(n_jobs) as workers:
         counts = read_counts(adata, layer, workers)
@@ -73,14 +73,14 @@ def fit_gamma_params(
         sample = make_sample(adata, counts.matrix, cells, genes, depths)
         # No cell has more non-zeros than counts, which saves a pass to count them.
         most = np.minimum(counts.row_sums, len(genes)).sum()
-        with in_bands([sample], [most], workers, ordered=False) as (ready,):
-            mean, shape = fit_gamma(ready, flavor, counts.row_sums.max(), workers)
+        (sample,) = in_bands([sample], [most], workers, ordered=False)
+        mean, shape = fit_gamma(sample, flavor, counts.row_sums.max(), workers)
     params = {
         "flavor": flavor,
         "layer": layer,
         "mask_var": recorded_mask(mask_var),
         "depth": depth_source,
     }
-    result = writable(given, copy=copy)
+    result = writable(adata, copy=copy)
     write_margins(result, genes, mean / depths[cells].mean(), shape, depths, params)
     return result if copy else None

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from .._anndata.counts import read_counts
 from .._anndata.depth import read_depth
-from .._anndata.lazy import readable, writable
+from .._anndata.lazy import updatable, writable
 from .._anndata.names import along, require
 from .._anndata.sample import MaskVar, allowed_genes, recorded_mask
 from .._anndata.thinned import check_layer_key, thinned_layer
@@ -100,7 +100,7 @@ def thin_counts(
     >>> round(float(adata.layers["thinned"].sum() / adata.X.sum()), 2)
     0.5
     """
-    given, adata = adata, readable(adata, copy=copy)
+    adata = updatable(adata, copy=copy)
     check_layer_key(adata, key_added, layer)
     with Workers(n_jobs) as workers:
         counts = read_counts(adata, layer, workers)
@@ -126,6 +126,6 @@ def thin_counts(
         "depth": source,
         "rng": recorded_seed(rng),
     }
-    result = writable(given, copy=copy)
+    result = writable(adata, copy=copy)
     new.write(result, key_added, params)
     return result if copy else None

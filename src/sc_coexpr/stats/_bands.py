@@ -1,180 +1,179 @@
 """Regrouping counts that are not in memory into bands of cells in a sample's own order.
 
-One pass cuts each chunk into a piece for each band. Here the pieces go to a temporary file, which
-has no name and so vanishes however the process ends. On a cluster they stay with the workers.
+The samples' cells are numbered through. One pass sorts each chunk by those numbers, so that its
+share of a band is a run of its rows. Here those pieces go to a working file. On a cluster they
+stay with the workers.
 """
 
-import operator
-import pickle
-import tempfile
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from . import _cluster
 from ._chunked import ChunkedMatrix
-from ._cluster import active_client, start
 from ._counts import CountMatrix
 from ._kernels import WINDOW
-from ._sample import Band, Sample
+from ._sample import Band, Sample, Selection
+from ._spill import Packed, Spill, unpack
 from ._types import Array
-from ._workers import Workers, spans
+from ._workers import Workers, alone, spans
 
 _ENTRIES_PER_BAND = 1 << 23
+_MOST_WAYS = 16
 
 
 class _Piece(NamedTuple):
-    """Some rows of one band, in the smallest types that hold them."""
+    """The counts of some cells, whose numbers `places` ascend."""
 
     places: Array
-    sizes: Array
-    genes: Array
-    counts: Array
+    counts: Packed
+
+    def within(self, reach: slice) -> "_Piece":
+        first, stop = np.searchsorted(self.places, [reach.start, reach.stop])
+        return _Piece(self.places[first:stop], self.counts.rows(first, stop))
 
 
-def _cut(
-    matrix: CountMatrix, orders: list[tuple[Array, Array, Array, list[slice]]], workers: Workers
-) -> list[_Piece]:
-    """Return a chunk's piece of every band of every sample."""
-    pieces = []
-    for places, rows, genes, reaches in orders:
-        taken = matrix.take(rows, genes, workers)
-        indices = taken.indices.astype(np.min_scalar_type(len(genes)))
-        counts = taken.data.astype(np.min_scalar_type(int(taken.data.max(initial=0))))
-        for reach in reaches:
-            first, stop = np.searchsorted(places, [reach.start, reach.stop])
-            entries, sizes = (
-                slice(*taken.indptr[[first, stop]]),
-                np.diff(taken.indptr[first : stop + 1]),
-            )
-            pieces.append(_Piece(places[first:stop], sizes, indices[entries], counts[entries]))
-    return pieces
+class _Target(NamedTuple):
+    """The numbers of a band's cells, and how many genes its sample has."""
+
+    reach: slice
+    n_genes: int
 
 
-def _join(pieces: Sequence[_Piece], n_genes: int) -> tuple[CountMatrix, Array]:
-    """Return a band's counts, and its rows in the sample's order."""
-    places, sizes, genes, counts = zip(*pieces, strict=True)
-    indptr = np.concatenate([[0], *sizes]).cumsum()
-    arrays = np.concatenate(counts, dtype=np.float32), np.concatenate(genes, dtype=np.int32), indptr
-    matrix = CountMatrix(sparse.csr_matrix(arrays, (len(indptr) - 1, n_genes)))
-    return matrix, np.argsort(np.concatenate(places))
+def _cut(matrix: CountMatrix, orders: list[tuple[Array, Array, Array]], workers: Workers) -> _Piece:
+    parts = [matrix.take(rows, genes, workers) for _, rows, genes in orders]
+    return _Piece(np.concatenate([places for places, _, _ in orders]), Packed.of(parts))
 
 
-def _spill(file: IO[bytes], cuts: Iterator[list[_Piece]], widths: list[int]) -> list[Any]:
+def _join(n_genes: int, *pieces: _Piece) -> Selection:
+    order = np.argsort(np.concatenate([piece.places for piece in pieces]))
+    return Selection.of(unpack([piece.counts for piece in pieces], n_genes))._replace(cells=order)
+
+
+def _merge(n_genes: int, *pieces: _Piece) -> _Piece:
+    matrix, order, genes = _join(n_genes, *pieces)
+    places = np.concatenate([piece.places for piece in pieces])[order]
+    return _Piece(places, Packed.of([alone(matrix.take, order, genes)]))
+
+
+def _spill(cuts: Iterator[_Piece], targets: Sequence[_Target], workers: Workers) -> list[Any]:
     """Write the pieces, and return the function that reads back and joins each band's."""
-    places: list[list[tuple[int, int]]] = [[] for _ in widths]
-    for pieces in cuts:
-        for own, piece in zip(places, pieces, strict=True):
-            if len(piece.places):
-                own.append((file.tell(), file.write(pickle.dumps(piece, protocol=5))))
-    lock = threading.Lock()
+    spill, readers = Spill(workers), list[list[Callable[[], _Piece]]]([] for _ in targets)
+    for cut in cuts:
+        for own, target in zip(readers, targets, strict=True):
+            if len((piece := cut.within(target.reach)).places):
+                own.append(spill.put(piece))
 
-    def read(offset: int, size: int) -> bytes:
-        with lock:
-            file.seek(offset)
-            return file.read(size)
+    def band(own: list[Callable[[], _Piece]], target: _Target) -> Selection:
+        return _join(target.n_genes, *(read() for read in own))
 
-    def band(own: list[tuple[int, int]], n_genes: int) -> tuple[CountMatrix, Array]:
-        return _join([pickle.loads(read(*place)) for place in own], n_genes)
-
-    return [partial(band, *each) for each in zip(places, widths, strict=True)]
+    return [partial(band, *each) for each in zip(readers, targets, strict=True)]
 
 
-@contextmanager
+def _shuffle(client: Any, pieces: list[Any], targets: Sequence[_Target]) -> list[Any]:
+    """Start to gather each band on some worker. dask makes a lost one again from the chunks.
+
+    A task for each chunk and band would swamp the scheduler. So each round splits every piece a few
+    ways and merges as many, and the number of pieces stays about the same.
+    """
+    submit = partial(client.submit, pure=False)
+    rounds = max(np.ceil(np.log(len(targets)) / np.log(_MOST_WAYS)), 1)
+    ways, bands = int(np.ceil(len(targets) ** (1 / rounds))), []
+    for own in (targets[run] for run in spans(len(targets), -(-len(targets) // ways))):
+        reach, n_genes = slice(own[0].reach.start, own[-1].reach.stop), max(t.n_genes for t in own)
+        shares = client.map(_Piece.within, pieces, reach=reach, pure=False)
+        if len(own) == 1:
+            bands.append(submit(_join, n_genes, *shares))
+        else:
+            merged = [submit(_merge, n_genes, *shares[run]) for run in spans(len(shares), ways)]
+            bands += _shuffle(client, merged, own)
+    return bands
+
+
 def in_bands(
     samples: Sequence[Sample], n_entries: Sequence[float], workers: Workers, *, ordered: bool = True
-) -> Iterator[list[Sample]]:
-    """Yield samples that can be gone through many times. Each has `n_entries` non-zeros.
+) -> list[Sample]:
+    """Return samples that can be gone through while `workers` last. Each has `n_entries` non-zeros.
 
     A lone sample whose cells need not be `ordered` is read straight from the chunks each time.
     """
     matrix = samples[0].matrix
     if not isinstance(matrix, ChunkedMatrix):
-        yield list(samples)
-        return
-    runs = [
-        spans(
-            len(s.cells),
-            min(int(_ENTRIES_PER_BAND * len(s.cells) / max(n, 1)), s.most_cells_a_part),
-        )
-        for s, n in zip(samples, n_entries, strict=True)
+        return list(samples)
+    sizes = [
+        min(int(_ENTRIES_PER_BAND * len(sample.cells) / max(n, 1)), sample.most_cells_a_part)
+        for sample, n in zip(samples, n_entries, strict=True)
     ]
     if len(samples) == 1 and not ordered:
-        yield [replace(samples[0], bands=_as_stored(matrix, samples[0], len(runs[0])))]
-        return
-    reaches = [
-        [slice(max(run.start - WINDOW, 0), run.stop + WINDOW) for run in own] for own in runs
+        return [replace(samples[0], bands=_as_stored(matrix, samples[0], sizes[0]))]
+
+    firsts = np.cumsum([0, *(len(sample.cells) for sample in samples[:-1])])
+    bands = [_with_neighbours(len(s.cells), size) for s, size in zip(samples, sizes, strict=True)]
+    targets = [
+        _Target(slice(first + reach.start, first + reach.stop), len(sample.genes))
+        for sample, first, own in zip(samples, firsts, bands, strict=True)
+        for reach, _ in own
     ]
-    located, none = [matrix.locate(s.cells) for s in samples], (np.empty(0, np.intp),) * 2
     arguments = {
         k: (
             [
-                (*each.get(k, none), s.genes, own)
-                for s, each, own in zip(samples, located, reaches, strict=True)
+                (f + at, rows, s.genes)
+                for s, f, (at, rows) in zip(samples, firsts, own, strict=True)
             ],
         )
-        for k in sorted(set().union(*located))
+        for k, own in matrix.locate([sample.cells for sample in samples]).items()
     }
-    widths = [len(s.genes) for s, own in zip(samples, runs, strict=True) for _ in own]
-    with tempfile.TemporaryFile(prefix="sc_coexpr_") as file:
-        if matrix.client is None:
-            loads = _spill(file, matrix.each(_cut, arguments, workers, "sorting cells"), widths)
-        else:
-            loads = _shuffle(matrix, arguments, widths)
-        in_turn = iter(loads)
-        yield [
-            replace(
-                s,
-                bands=[
-                    Band(
-                        reach, slice(run.start - reach.start, run.stop - reach.start), next(in_turn)
-                    )
-                    for run, reach in zip(own, wide, strict=True)
-                ],
-            )
-            for s, own, wide in zip(samples, runs, reaches, strict=True)
-        ]
+    if matrix.client is None:
+        loads = _spill(matrix.each(_cut, arguments, workers, "sorting cells"), targets, workers)
+    else:
+        cuts = _cluster.start(matrix.client, matrix.tasks(_cut, arguments))
+        loads = _shuffle(matrix.client, cuts, targets)
+    in_turn = iter(loads)
+    return [
+        replace(sample, bands=[Band(*band, next(in_turn)) for band in own])
+        for sample, own in zip(samples, bands, strict=True)
+    ]
 
 
-def _stack(parts: Sequence[sparse.csr_matrix]) -> tuple[CountMatrix, Array]:
-    matrix = CountMatrix(parts[0] if len(parts) == 1 else sparse.vstack(parts, "csr"))
-    return matrix, np.arange(matrix.n_cells)
-
-
-def _as_stored(matrix: ChunkedMatrix, sample: Sample, n_bands: int) -> list[Band]:
-    """Return about `n_bands` bands, each of the sample's cells in some whole chunks."""
-
-    def load(arguments: dict[int, tuple[Any, ...]]) -> tuple[CountMatrix, Array]:
-        with Workers(1, quiet=True) as alone:
-            return _stack(list(matrix.each(CountMatrix.take, arguments, alone, "")))
-
-    located, bands = list(matrix.locate(sample.cells).items()), []
-    for run in spans(len(located), len(located) // n_bands):
-        arguments = {k: (rows, sample.genes) for k, (_, rows) in located[run]}
-        places = np.concatenate([places for _, (places, _) in located[run]])
-        counts: Any = partial(load, arguments)
-        if matrix.client is not None:
-            from dask import delayed
-
-            counts = delayed(_stack)(matrix.tasks(CountMatrix.take, arguments))
-        bands.append(Band(places, slice(0, len(places)), counts))
+def _with_neighbours(n_cells: int, size: int) -> list[tuple[slice, slice]]:
+    """Return each band's cells, neighbours included, and its own among those."""
+    bands = []
+    for run in spans(n_cells, size):
+        reach = slice(max(run.start - WINDOW, 0), min(run.stop + WINDOW, n_cells))
+        bands.append((reach, slice(run.start - reach.start, run.stop - reach.start)))
     return bands
 
 
-def _shuffle(
-    matrix: ChunkedMatrix, arguments: dict[int, tuple[Any, ...]], widths: list[int]
-) -> list[Any]:
-    """Start to gather each band on some worker. dask makes a lost one again from the chunks."""
-    from dask import delayed
+def _select(matrix: CountMatrix, rows: Array, genes: Array, workers: Workers) -> Selection:
+    return Selection(matrix, rows, genes)
 
-    cuts = start(matrix.client, matrix.tasks(_cut, arguments))
-    bands = [
-        delayed(_join)([delayed(operator.getitem)(cut, band) for cut in cuts], width)
-        for band, width in enumerate(widths)
-    ]
-    return list(active_client().persist(bands))
+
+def _stack(parts: Sequence[Any]) -> Selection:
+    return parts[0] if len(parts) == 1 else Selection.of(sparse.vstack(parts, "csr"))
+
+
+def _as_stored(matrix: ChunkedMatrix, sample: Sample, size: int) -> list[Band]:
+    """Return bands of about `size` cells, each of the sample's cells in some whole chunks."""
+
+    def load(
+        function: Callable[..., Any], arguments: dict[int, Any], workers: Workers
+    ) -> Selection:
+        return _stack(list(matrix.each(function, arguments, workers, "")))
+
+    located, bands = list(matrix.locate([sample.cells]).items()), []
+    for run in spans(len(located), len(located) * size // len(sample.cells)):
+        arguments = {k: (rows, sample.genes) for k, [(_, rows)] in located[run]}
+        places = np.concatenate([places for _, [(places, _)] in located[run]])
+        # A lone chunk is used as it is. Of several, only what is wanted is kept.
+        function = _select if len(arguments) == 1 else CountMatrix.take
+        counts: Any = partial(alone, load, function, arguments)
+        if matrix.client is not None:
+            from dask import delayed
+
+            counts = delayed(_stack)(matrix.tasks(function, arguments))
+        bands.append(Band(places, slice(0, len(places)), counts))
+    return bands

@@ -1,5 +1,7 @@
 """The Gamma-Poisson copula: v ~ N(0, R), z = F⁻¹(Φ(v)) for a Gamma F, x ~ Poisson(depth · z)."""
 
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 
@@ -13,7 +15,7 @@ from ._nearest import repair
 from ._pairs import aligned, as_panels, n_panels
 from ._random import Streams
 from ._types import Array, Matrix
-from ._workers import Workers, spans
+from ._workers import Workers, alone, spans
 
 _ENTRIES_PER_TASK = 1 << 20
 _LARGEST = np.iinfo(np.int32).max
@@ -113,8 +115,7 @@ class Copula:
         return matrix, expression
 
     def _chunk(self, depth: Array, streams: Streams, first_cell: int) -> sparse.csr_matrix:
-        with Workers(1, quiet=True) as workers:
-            return self.draw(depth, streams, workers, first_cell=first_cell)[0]
+        return alone(partial(self.draw, first_cell=first_cell), depth, streams)[0]
 
     def draw_lazily(self, depth: Array, streams: Streams, chunk_size: int) -> Matrix:
         """Return the same counts as `draw`, as a dask array. Chunks are whole runs of `PANEL`."""

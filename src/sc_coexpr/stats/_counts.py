@@ -109,6 +109,13 @@ class CountMatrix:
             (data[: indptr[-1]], indices[: indptr[-1]], indptr), (len(cells), len(genes))
         )
 
+    def as_csr(self, workers: Workers) -> sparse.csr_matrix:
+        """Return the whole matrix, without a copy if it is sparse."""
+        if self.indices is None:
+            return self.take(np.arange(self.n_cells), np.arange(self.n_genes), workers)
+        arrays = self.data, self.indices, self.indptr
+        return sparse.csr_matrix(arrays, (self.n_cells, self.n_genes))
+
     def rows(self, cells: Array, genes: Array) -> Rows:
         """Return the given cells and genes, in the given orders, without a copy."""
         slots = np.full(self.n_genes, -1, np.int32)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from ._chunked import ChunkedMatrix
 from ._counts import Block, CountMatrix, Rows
 from ._covariates import Covariates
 from ._sums import Sums, add_up
-from ._types import Array
-from ._workers import Workers, spans
+from ._types import Array, Matrix
+from ._workers import Workers, alone, spans
 
 _CELLS_PER_BLOCK = 1536
 _ENTRIES_A_PART = 1 << 25
@@ -58,24 +58,32 @@ class Part(NamedTuple):
         return workers.stream(read, self._runs(), label)
 
 
+class Selection(NamedTuple):
+    """Some cells and genes of a matrix in memory, in order."""
+
+    matrix: CountMatrix
+    cells: Array
+    genes: Array
+
+    @classmethod
+    def of(cls, matrix: Matrix) -> "Selection":
+        """Select all of `matrix`."""
+        return cls(CountMatrix(matrix), np.arange(matrix.shape[0]), np.arange(matrix.shape[1]))
+
+
 class Band(NamedTuple):
     """Some places in a sample, of which those at `own` are not just neighbours."""
 
     reach: slice | Array
     own: slice
     counts: Any
-    """A function that returns the matrix and its rows in order; on a cluster, that pair delayed."""
-
-
-def _part(counts: tuple[CountMatrix, Array], own: slice, depth: Array) -> Part:
-    return Part(*counts, np.arange(counts[0].n_genes), own, depth)
+    """A function that returns their `Selection`; on a cluster, that selection delayed."""
 
 
 def _on_worker(
-    function: Callable[..., Sums], counts: Any, own: slice, depth: Array, *per_cell: Array
+    function: Callable[..., Sums], counts: Selection, own: slice, depth: Array, *per_cell: Array
 ) -> Sums:
-    with Workers(1, quiet=True) as workers:
-        return function(_part(counts, own, depth), workers, *per_cell)
+    return alone(lambda workers: function(Part(*counts, own, depth), workers, *per_cell))
 
 
 @dataclass(frozen=True)
@@ -107,20 +115,15 @@ class Sample:
 
     def in_parts(self) -> "Sample":
         """Return a sample in memory, cut into bands that have no neighbours."""
-
-        def copy(cells: Array) -> tuple[CountMatrix, Array]:
-            return CountMatrix(self.matrix.take(cells, self.genes, Workers(1))), np.arange(
-                len(cells)
+        bands = [
+            Band(
+                run,
+                slice(0, run.stop - run.start),
+                partial(Selection, cast(CountMatrix, self.matrix), self.cells[run], self.genes),
             )
-
-        runs = spans(len(self.cells), self.most_cells_a_part)
-        return replace(
-            self,
-            bands=[
-                Band(run, slice(0, run.stop - run.start), partial(copy, self.cells[run]))
-                for run in runs
-            ],
-        )
+            for run in spans(len(self.cells), self.most_cells_a_part)
+        ]
+        return replace(self, bands=bands)
 
     def parts(self, workers: Workers, label: str) -> Iterator[tuple[slice | Array, Part]]:
         """Yield the sample in this process, a part at a time, with each part's place in it."""
@@ -129,7 +132,8 @@ class Sample:
             return iter([(whole, Part(self.matrix, self.cells, self.genes, whole, self.depth))])
 
         def load(band: Band) -> tuple[slice | Array, Part]:
-            return band.reach, _part(band.counts(), band.own, self.depth[band.reach])
+            matrix, cells, genes = band.counts()
+            return band.reach, Part(matrix, cells, genes, band.own, self.depth[band.reach])
 
         return workers.stream(load, self.bands, label)
 
@@ -165,7 +169,5 @@ class Sample:
         """Return the sample with its own cells and genes in memory."""
         if isinstance(self.matrix, CountMatrix):
             return self
-        matrix = CountMatrix(self.matrix.take(self.cells, self.genes, workers))
-        return replace(
-            self, matrix=matrix, cells=np.arange(len(self.cells)), genes=np.arange(len(self.genes))
-        )
+        whole = Selection.of(self.matrix.take(self.cells, self.genes, workers))
+        return replace(self, **whole._asdict())

@@ -54,8 +54,8 @@ def thin(
     arguments = {
         k: (rows.start, cell_keep[rows], design[rows]) for k, rows in enumerate(counts.rows)
     }
-    like = next(counts.each(rows_of, {0: arguments[0]}, workers, "thinning"))[:0, :0]
-    return from_row_chunks(counts.tasks(rows_of, arguments), counts.rows, n_genes, like)
+    chunks = counts.tasks(rows_of, arguments)
+    return from_row_chunks(chunks, counts.rows, n_genes, chunks[0][:0, :0].compute())
 
 
 def _thin_rows(

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import cache
 from typing import Any, Self, TypeVar
 
@@ -48,6 +49,8 @@ class Workers:
         self._started = np.inf if quiet else time.monotonic()
         self._bar: Any = None
         self._label = ""
+        self.cleanup = ExitStack()
+        """Holds whatever else is to be closed when the call ends."""
 
     def __enter__(self) -> Self:
         return self
@@ -56,6 +59,7 @@ class Workers:
         self._pool.shutdown(wait=error is None, cancel_futures=True)
         if self._bar is not None:
             self._bar.close()
+        self.cleanup.close()
 
     def map(
         self, function: Callable[[Task], Result], tasks: Sequence[Task], label: str | None = None
@@ -119,3 +123,9 @@ class Workers:
             self._bar, self._label = bar(desc=label, total=total, initial=done, leave=False), label
         self._bar.total = total
         self._bar.update(done - self._bar.n)
+
+
+def alone(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Return ``function(*arguments, workers)`` for one thread and no bar, as inside a task."""
+    with Workers(1, quiet=True) as workers:
+        return function(*arguments, workers)

@@ -1,7 +1,6 @@
 """The co-expression network of an AnnData."""
 
 from collections.abc import Iterable
-from contextlib import nullcontext
 from typing import Literal, get_args
 
 import numpy as np
@@ -20,7 +19,7 @@ from .._anndata.groups import (
     title_of,
     warn_of_skipped,
 )
-from .._anndata.lazy import readable, writable
+from .._anndata.lazy import updatable, writable
 from .._anndata.names import TooFewError, check_key, gene_mask, listing, require, require_unique
 from .._anndata.network import PackedNetwork, check_size, write_networks
 from .._anndata.sample import (
@@ -146,7 +145,7 @@ def coexpression(
     >>> scx.get.matrix(adata).shape
     (100, 100)
     """
-    given, adata = adata, readable(adata, copy=copy)
+    adata = updatable(adata, copy=copy)
     require("method", method, ESTIMATORS)
     require("flavor", flavor, get_args(Flavor))
     check_key(key_added)
@@ -195,19 +194,19 @@ def coexpression(
         warn_of_skipped("groups", skipped)
 
         networks, ready = {}, list(samples.values())
-        if whole_genes := (method, flavor) == ("rank", "original"):
+        if (method, flavor) == ("rank", "original"):
             subject = f"the original rank flavor on {max(n_entries):,.0f} non-zeros"
             require_memory(36 * max(n_entries), subject, "Use the default flavor, or fewer genes.")
-        ordered = method == "rank" or any(sample.covariates for sample in ready)
-        staged = in_bands(ready, n_entries, workers, ordered=ordered)
-        with nullcontext(ready) if whole_genes else staged as ready:
-            for done, (label, sample) in enumerate(zip(samples, ready, strict=True), 1):
-                network = ESTIMATORS[method](sample, options, workers)
-                networks[label] = PackedNetwork.of(network, sample, len(sample.cells), workers)
-                if not network.diagnostics.get("converged", True):
-                    # No warning: it is common in sparse genes, and any weights are valid.
-                    logger.info("Some gene variances had not settled after %d passes.", MAX_PASSES)
-                workers.show("groups", done, len(samples))
+        else:
+            ordered = method == "rank" or any(sample.covariates for sample in ready)
+            ready = in_bands(ready, n_entries, workers, ordered=ordered)
+        for done, (label, sample) in enumerate(zip(samples, ready, strict=True), 1):
+            network = ESTIMATORS[method](sample, options, workers)
+            networks[label] = PackedNetwork.of(network, sample, len(sample.cells), workers)
+            if not network.diagnostics.get("converged", True):
+                # No warning: it is common in sparse genes, and any weights are valid.
+                logger.info("Some gene variances had not settled after %d passes.", MAX_PASSES)
+            workers.show("groups", done, len(samples))
     params = {
         "method": method,
         **options._asdict(),
@@ -218,7 +217,7 @@ def coexpression(
         "groupby": column_names(adata, groupby) or None,
         "covariates": column_names(adata, covariates) or None,
     }
-    result = writable(given, copy=copy)
+    result = writable(adata, copy=copy)
     write_networks(result, key_added, networks, params)
     return result if copy else None
 

@@ -11,7 +11,7 @@ from .._anndata import logger
 from .._anndata.counts import read_counts
 from .._anndata.depth import read_depth
 from .._anndata.groups import Label, label_of, read_groups, title_of, warn_of_skipped
-from .._anndata.lazy import readable, writable
+from .._anndata.lazy import updatable, writable
 from .._anndata.names import check_key, listing, require, require_unique, unknown
 from .._anndata.network import PackedNetwork, check_size, write_networks
 from .._anndata.sample import (
@@ -129,7 +129,7 @@ def differential_coexpression(
     >>> len(scx.get.edges(adata, key="diff_coexpr"))
     0
     """
-    given, adata = adata, readable(adata, copy=copy)
+    adata = updatable(adata, copy=copy)
     check_key(key_added)
     with Workers(n_jobs) as workers:
         counts = read_counts(adata, layer, workers)
@@ -176,8 +176,8 @@ def differential_coexpression(
             f"mean_{name}": total / len(cells)
             for name, cells, total in zip(("reference", "group"), sides, totals, strict=True)
         }
-        with in_bands(samples, levels[:, 1, genes].sum(axis=1), workers) as ready:
-            changes = differential(ready, codes, workers)
+        samples = in_bands(samples, levels[:, 1, genes].sum(axis=1), workers)
+        changes = differential(samples, codes, workers)
         network = PackedNetwork.of(changes, samples[0], len(both), workers, **means)
     params = {
         "method": "cscore",
@@ -190,6 +190,6 @@ def differential_coexpression(
         "n_top_genes": n_top_genes,
         "depth": depth_source,
     }
-    result = writable(given, copy=copy)
+    result = writable(adata, copy=copy)
     write_networks(result, key_added, {(): network}, params)
     return result if copy else None

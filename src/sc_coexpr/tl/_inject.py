@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from .._anndata.counts import read_counts
 from .._anndata.depth import read_depth
-from .._anndata.lazy import readable, writable
+from .._anndata.lazy import updatable, writable
 from .._anndata.names import gene_mask, listing, require, require_number
 from .._anndata.sample import MaskVar, allowed_genes, recorded_mask
 from .._anndata.thinned import check_layer_key, thinned_layer
@@ -152,7 +152,7 @@ def inject_de_signal(
     >>> int((adata.var["de_effect"] != 0).sum())
     153
     """
-    given, adata = adata, readable(adata, copy=copy)
+    adata = updatable(adata, copy=copy)
     check_layer_key(adata, key_added, layer)
     require_number("null_fraction", null_fraction, 0, 1)
     require_number("effect_sd", effect_sd, 0)
@@ -187,7 +187,7 @@ def inject_de_signal(
         "depth": source,
         "rng": recorded_seed(rng),
     }
-    result = writable(given, copy=copy)
+    result = writable(adata, copy=copy)
     new.write(result, key_added, params)
     result.var[f"{key_added}_effect"] = values[:, -1]
     result.obsm[f"{key_added}_design"], result.varm[f"{key_added}_effects"] = (

@@ -12,7 +12,7 @@ from .._anndata import logger
 from .._anndata.counts import Counts, read_counts
 from .._anndata.depth import parameter_of, read_depth
 from .._anndata.groups import title_of
-from .._anndata.lazy import readable, writable
+from .._anndata.lazy import updatable, writable
 from .._anndata.names import check_key, require_integer, require_number
 from .._anndata.stored import StoredNetwork
 from ..stats._modules import find_modules
@@ -89,7 +89,7 @@ def gene_modules(
     >>> adata.var.loc["CD79A", "module"] == adata.var.loc["MS4A1", "module"]
     True
     """
-    given, adata = adata, readable(adata, copy=copy)
+    adata = updatable(adata, copy=copy)
     check_key(key_added)
     if key_added == key:
         raise ValueError(f"key_added={key!r} would overwrite the network.")
@@ -120,7 +120,7 @@ def gene_modules(
         "layer": layer,
         "depth": depth_source,
     }
-    result = writable(given, copy=copy)
+    result = writable(adata, copy=copy)
     result.uns = {**result.uns, key_added: {"params": params, "names": np.array(names, object)}}
     result.var[key_added] = pd.Categorical.from_codes(codes, pd.Index(names, dtype=str))
     result.var[f"{key_added}_strength"], result.obsm[f"X_{key_added}"] = strengths, scores

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._anndata.lazy import readable
 from .._anndata.names import named_methods, require, require_integer, require_number, require_unique
 from .._anndata.sample import MaskVar
 from ..stats._counts import CountMatrix
@@ -122,6 +123,7 @@ def de_power(
     >>> power.groupby("n_per_group")["tpr"].mean().is_monotonic_increasing
     True
     """
+    adata = readable(adata)
     given = (
         n_per_group,
         n_genes,

@@ -12,14 +12,15 @@ from scipy import sparse
 from .._anndata import logger
 from .._anndata.correlation import Correlation, read_correlation
 from .._anndata.counts import read_counts
+from .._anndata.lazy import readable
 from .._anndata.margins import read_margins
 from .._anndata.names import require, require_integer
 from .._anndata.network import embed
 from .._anndata.recorded import record_depth, record_lazy_depth, sums_of
 from .._anndata.sample import MaskVar, recorded_mask
-from ..stats._chunked import is_dask
 from ..stats._copula import Copula
 from ..stats._random import Seed, Streams, recorded_seed
+from ..stats._sources import is_dask
 from ..stats._types import Array, Flavor, Matrix
 from ..stats._workers import Workers
 
@@ -37,6 +38,7 @@ class Simulator:
         flavor: Flavor,
         workers: Workers,
     ) -> None:
+        adata = readable(adata)
         require("flavor", flavor, get_args(Flavor))
         genes, mean, shape, self._depths = read_margins(adata, mask_var)
         correlated, matrix, method = read_correlation(adata, correlation, genes, threshold, group)
