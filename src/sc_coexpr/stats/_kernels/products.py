@@ -5,8 +5,9 @@ import numpy as np
 from .._types import Array
 from . import PANEL
 from .jit import helper, kernel
-from .vector import add, add_scaled, load, store, zeros
+from .vector import REGISTER_FLOATS, add, add_scaled, load, store, zeros
 
+_STRIP = REGISTER_FLOATS // 4
 _CELLS_IN_CACHE = 128
 _CELLS_A_SUM = 1024
 """A float32 sum of many more like terms would drift."""
@@ -27,24 +28,25 @@ def add_square(out: Array, rows: Array, column: int, square: Array) -> None:
 
 @helper
 def multiply(left: Array, right: Array, square: Array) -> None:
-    """Set `square` to ``left.T @ right``, with four of its rows in registers at a time."""
+    """Set `square` to ``left.T @ right``, with a strip of four rows in registers at a time."""
     for j in range(PANEL):
         store(square, j * PANEL, zeros(np.float32, PANEL))
     for first in range(0, len(left), _CELLS_IN_CACHE):
         for j in range(0, PANEL, 4):
-            at = j * PANEL
-            a, b = load(square, at, PANEL), load(square, at + PANEL, PANEL)
-            c, d = load(square, at + 2 * PANEL, PANEL), load(square, at + 3 * PANEL, PANEL)
-            for i in range(first, min(first + _CELLS_IN_CACHE, len(left))):
-                values, cell = load(right, i * PANEL, PANEL), np.uint64(i)
-                a = add_scaled(a, left[cell, np.uint64(j)], values)
-                b = add_scaled(b, left[cell, np.uint64(j + 1)], values)
-                c = add_scaled(c, left[cell, np.uint64(j + 2)], values)
-                d = add_scaled(d, left[cell, np.uint64(j + 3)], values)
-            store(square, at, a)
-            store(square, at + PANEL, b)
-            store(square, at + 2 * PANEL, c)
-            store(square, at + 3 * PANEL, d)
+            for lane in range(0, PANEL, _STRIP):
+                at = j * PANEL + lane
+                a, b = load(square, at, _STRIP), load(square, at + PANEL, _STRIP)
+                c, d = load(square, at + 2 * PANEL, _STRIP), load(square, at + 3 * PANEL, _STRIP)
+                for i in range(first, min(first + _CELLS_IN_CACHE, len(left))):
+                    values, cell = load(right, i * PANEL + lane, _STRIP), np.uint64(i)
+                    a = add_scaled(a, left[cell, np.uint64(j)], values)
+                    b = add_scaled(b, left[cell, np.uint64(j + 1)], values)
+                    c = add_scaled(c, left[cell, np.uint64(j + 2)], values)
+                    d = add_scaled(d, left[cell, np.uint64(j + 3)], values)
+                store(square, at, a)
+                store(square, at + PANEL, b)
+                store(square, at + 2 * PANEL, c)
+                store(square, at + 3 * PANEL, d)
 
 
 @kernel

@@ -7,9 +7,10 @@ from . import COUNT_BINS, PANEL, WINDOW
 from .counts import read_row
 from .jit import helper, kernel
 from .products import add_square
-from .vector import add, count_shared_bits, load, store, zeros
+from .vector import REGISTER_FLOATS, add, count_shared_bits, load, store, zeros
 
 _BOTH = 2 * PANEL
+_STRIP = REGISTER_FLOATS // 2
 
 
 @helper
@@ -111,11 +112,12 @@ def add_concordance(
     totals = np.empty((2, PANEL), np.uint32)
     for first in range(0, len(rows), PANEL):
         for j in range(first, min(first + PANEL, len(rows))):
-            total = zeros(np.uint32, _BOTH)
-            for t in range(starts[j], starts[j + 1]):
-                words = load(signs, cells[np.uint64(t)] * _BOTH, _BOTH)
-                total = add(total, count_shared_bits(masks[np.uint64(t)], words))
-            store(totals, 0, total)
+            for lane in range(0, _BOTH, _STRIP):
+                total = zeros(np.uint32, _STRIP)
+                for t in range(starts[j], starts[j + 1]):
+                    words = load(signs, cells[np.uint64(t)] * _BOTH + lane, _STRIP)
+                    total = add(total, count_shared_bits(masks[np.uint64(t)], words))
+                store(totals, lane, total)
             for k in range(PANEL):
                 square[j - first, k] = np.float32(totals[0, k]) - np.float32(totals[1, k])
         add_square(out, rows[first:], column, square)

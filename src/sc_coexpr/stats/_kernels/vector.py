@@ -7,12 +7,20 @@ elements from the start of a C-contiguous array and are not checked.
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic as _intrinsic
 from numba.extending import models, register_model
 
 intrinsic: Any = _intrinsic(prefer_literal=True)
+
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+REGISTER_FLOATS = 256 if "+avx512f" in _FEATURES else 64
+"""How many floats a loop may keep in registers: half of what AVX-512 has, or AVX2 and Arm.
+
+More would be kept in memory, at a quarter of the speed. Results do not depend on it.
+"""
 
 
 class Vector(types.Type):
