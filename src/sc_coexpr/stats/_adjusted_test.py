@@ -69,12 +69,13 @@ class _Sums:
         *per_cell: Array,
     ) -> None:
         scores, panels = _scores(model, counts, workers, *per_cell), range(len(counts))
-        workers.map(
-            lambda p: _kernels.adjusted.project(scores[p], per_cell[1], basis, trends[p], True),
-            panels,
-        )
         self.products, self.powers = PairMatrix(layout), ScorePowers(len(layout.order), n_strata)
-        self.powers.add(strata, trend, scores, workers)
+
+        def detrend(p: int) -> None:
+            _kernels.adjusted.project(scores[p], per_cell[1], basis, trends[p], True)
+            self.powers.add(strata, trend, scores, p)
+
+        workers.map(detrend, panels)
         self.products.add_tiles(scores, workers)
 
     @property

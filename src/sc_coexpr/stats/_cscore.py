@@ -11,21 +11,19 @@ from ._cscore_adjusted import cscore_adjusted
 from ._cscore_error import ErrorSums
 from ._cscore_fit import GeneFit, fit_genes, weight
 from ._depth_nodes import DepthNodes
-from ._kernels import PANEL
 from ._network import Network, Options, finish_network
 from ._pairs import (
     Layout,
     LowRank,
     PairMatrix,
     Tile,
-    aligned,
-    from_panels,
     genes_of,
     n_panels,
     padded,
 )
 from ._sample import Part, Sample
 from ._score_test import ScorePowers, ScoreTest
+from ._split_products import Split, SplitProducts
 from ._types import Array
 from ._workers import Workers
 
@@ -41,11 +39,6 @@ class _ResidualProducts:
 
     With a `dispersion` φ = σ² / μ², u becomes 3 ((1 + φ u)^⅓ − 1) / φ. Under a Gamma prior, 1 + φ u
     is the cell's expected expression over the mean, and its cube root is close to normal.
-
-    The sparser gene's u is what a zero would have, which is smooth in depth, plus an excess at the
-    non-zeros. So a pair costs those non-zeros and a term for each node. The other gene enters as
-    its whole, centred residual, which keeps float32 sums from cancelling. The first `n_dense`
-    panels of genes are multiplied in full.
     """
 
     def __init__(
@@ -57,54 +50,42 @@ class _ResidualProducts:
         damping: Array,
         dispersion: Array | float = 0.0,
     ) -> None:
-        self.sums, order = PairMatrix(layout), layout.order
-        self._nodes, self._n_dense = nodes, n_dense
-        self._model = padded(np.array(np.broadcast_arrays(mean, damping, dispersion))[:, order])
-        self._at_nodes = np.zeros((len(nodes.depth), self._model.shape[1]), np.float32)
-        self._no_counts = Block.empty(np.zeros(len(order) + 1, np.int64))
+        self.sums, self._nodes = PairMatrix(layout), nodes
+        self._products = SplitProducts(self.sums, len(nodes.depth), n_dense)
+        self._model = padded(
+            np.array(np.broadcast_arrays(mean, damping, dispersion))[:, layout.order]
+        )
+        self.no_counts = Block.empty(np.zeros(len(layout.order) + 1, np.int64))
 
     @property
     def arrays(self) -> list[Array]:
         """What adds up over cells."""
-        return [self.sums.values, self._at_nodes]
+        return [self.sums.values, self._products.at_nodes]
 
-    def _fill(self, panel: int, depth: Array, block: Block, out: Array, excess: Array) -> None:
-        genes = genes_of(panel)
-        mean, damping, dispersion = self._model[:, genes]
-        _kernels.cscore.fill_residuals(
-            *block.of(genes), depth, mean, damping, dispersion, out, excess
+    def fill(self, depth: Array, block: Block, out: Split, panel: int) -> None:
+        """Write one panel's residuals."""
+        mean, damping, dispersion = self._model[:, genes_of(panel)]
+        model, own = (mean, damping, dispersion), block.of(genes_of(panel))
+        _kernels.cscore.fill_residuals(*own, depth, *model, out.panels[panel], out.excess.counts)
+
+    def add(self, residuals: Split, basis: Block, workers: Workers) -> None:
+        """Add a block of cells, once every panel is filled."""
+        workers.map(
+            lambda panel: self._products.add(panel, residuals, residuals, basis),
+            range(n_panels(self.sums.layout.width)),
         )
 
-    def add(
-        self, depth: Array, counts: Block | None, basis: Block, residuals: Array, workers: Workers
-    ) -> None:
-        """Add a block of cells, and leave its residuals in the panels `residuals`."""
-        block = self._no_counts if counts is None else counts
-        excess = block._replace(counts=np.empty_like(block.counts))
-        node_rows = np.arange(len(self._at_nodes))
-
-        def fill(panel: int) -> None:
-            out = residuals[panel]
-            self._fill(panel, depth, block, out, excess.counts)
-            _kernels.products.add_sparse(self._at_nodes, node_rows, panel * PANEL, *basis, out)
-
-        def multiply(panel: int) -> None:
-            self.sums.add_dense(panel, residuals[: self._n_dense], residuals[panel])
-            self.sums.add_listed(
-                _kernels.products.add_sparse, panel, excess, residuals[panel], self._n_dense
-            )
-
-        workers.map(fill, range(len(residuals)))
-        workers.map(multiply, range(len(residuals)))
+    def of_zeros(self) -> Split:
+        """Return the residuals of zeros at the depth nodes."""
+        residuals = Split.empty(len(self._nodes.depth), self.no_counts)
+        for panel in range(len(residuals.panels)):
+            self.fill(self._nodes.depth, self.no_counts, residuals, panel)
+        return residuals
 
     def finisher(self) -> Callable[[Tile], Array]:
         """Return the function that gives a tile of the complete sums."""
-        depth, none = self._nodes.depth, self._no_counts
-        of_zeros = np.zeros((self._model.shape[1] // PANEL, len(depth), PANEL), np.float32)
-        for panel in range(self._n_dense, len(of_zeros)):
-            self._fill(panel, depth, none, of_zeros[panel], none.counts)
-        smooth = LowRank(from_panels(of_zeros, self._model.shape[1]), self._at_nodes)
-        return lambda tile: smooth.add_to(self.sums[tile], tile)
+        complete = self._products.smooth(self.of_zeros().panels)
+        return lambda tile: complete(self.sums[tile], tile)
 
 
 class _Sums:
@@ -124,27 +105,44 @@ class _Sums:
         strata: Array,
         trend: Array,
     ) -> None:
-        products, original = (
-            partial(_ResidualProducts, nodes, layout, n_dense),
-            options.flavor == "original",
-        )
+        products = partial(_ResidualProducts, nodes, layout, n_dense)
+        original = options.flavor == "original"
         self.covariances = products(fit.mean, fit.mean / fit.shape)
         self.scores = products(fit.mean, own_damping, 0.0 if original else own_damping / fit.mean)
         # With no counts and a mean of −1, the residual is the weight itself.
         self.information = products(-np.ones_like(fit.mean), own_damping) if original else None
         self.powers = ScorePowers(len(layout.order), n_strata)
-        self.errors = ErrorSums(fit, nodes, layout) if options.se else None
+        self.errors = ErrorSums(fit, nodes, layout, n_dense) if options.se else None
         for cells, block in part.blocks(workers, "summing pairs", layout.order):
-            depth, basis = part.depth[cells], nodes.block(part.depth[cells])
-            residuals = aligned((n_panels(len(layout.order)), len(depth), PANEL), np.float32)
-            self.covariances.add(depth, block, basis, residuals, workers)
-            if self.errors:
-                self.errors.add(depth, residuals, workers)
-            self.scores.add(depth, block, basis, residuals, workers)
-            if self.information:
-                self.information.add(depth, None, basis, residuals, workers)
-            else:
-                self.powers.add(strata[cells], trend[cells], residuals, workers)
+            depth = part.depth[cells]
+            self._add(depth, block, nodes.block(depth), strata[cells], trend[cells], workers)
+
+    def _add(
+        self,
+        depth: Array,
+        block: Block,
+        basis: Block,
+        strata: Array,
+        trend: Array,
+        workers: Workers,
+    ) -> None:
+        residuals = Split.empty(len(depth), block)
+        panels = range(len(residuals.panels))
+        workers.map(partial(self.covariances.fill, depth, block, residuals), panels)
+        self.covariances.add(residuals, basis, workers)
+        if self.errors:
+            self.errors.add(depth, residuals, basis, workers)
+
+        def score(panel: int) -> None:
+            self.scores.fill(depth, block, residuals, panel)
+            self.powers.add(strata, trend, residuals.panels, panel)
+
+        workers.map(score, panels)
+        self.scores.add(residuals, basis, workers)
+        if weights := self.information:
+            residuals = residuals._replace(excess=weights.no_counts)
+            workers.map(partial(weights.fill, depth, weights.no_counts, residuals), panels)
+            weights.add(residuals, basis, workers)
 
     @property
     def arrays(self) -> list[Array]:
@@ -173,18 +171,12 @@ def cscore(sample: Sample, options: Options, workers: Workers) -> Network:
     layout = Layout.of(sample.targets, -n_detected, ~dense)
     order = layout.order
 
-    n_dense, test = (
-        n_panels(int(np.sum(dense | sample.targets))),
-        ScoreTest(sample.depth, len(order), sample.batches),
-    )
+    n_dense = n_panels(int(np.sum(dense | sample.targets)))
+    test = ScoreTest(sample.depth, len(order), sample.batches)
     add = partial(_Sums, nodes, layout, n_dense, fit, own_damping, len(test.df), options)
     total = sample.add_up(add, workers, "summing pairs", test.strata, test.trend)
-    covariances, scores, information, errors = (
-        total.covariances,
-        total.scores,
-        total.information,
-        total.errors,
-    )
+    covariances, scores = total.covariances, total.scores
+    information, errors = total.information, total.errors
 
     undefined = fit.variance <= 0
     inverse_sd = (np.where(undefined, np.inf, fit.variance)[order] ** -0.5).astype(np.float32)
@@ -195,7 +187,7 @@ def cscore(sample: Sample, options: Options, workers: Workers) -> Network:
         _original_test(information, fit.mean[order]) if information else test.finisher(total.powers)
     )
 
-    to_error = errors.finisher() if errors else None
+    to_error = errors.finisher(covariances.of_zeros()) if errors else None
     noise, inverse_total = fit.noise() if options.shrink else (None, inverse_sd)
     inverse_total = inverse_total[order].astype(np.float32)
 
@@ -208,9 +200,8 @@ def cscore(sample: Sample, options: Options, workers: Workers) -> Network:
             values["se"] = to_error(estimate, tile)
         return {**values, "estimate": estimate, "z": to_z(score(tile), tile)}
 
-    sums = {"estimate": covariances.sums, "z": scores.sums} | (
-        {"se": errors.squares} if errors else {}
-    )
+    sums = {"estimate": covariances.sums, "z": scores.sums}
+    sums |= {"se": errors.squares} if errors else {}
     network = finish_network(sums, finish, undefined, fit.biological_share, noise, workers)
     network.diagnostics["converged"] = fit.converged
     return network

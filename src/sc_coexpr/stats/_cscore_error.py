@@ -4,11 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 
+from . import _kernels
+from ._counts import Block
 from ._cscore_fit import GeneFit, weight
 from ._depth_nodes import DepthNodes
+from ._kernels import PANEL
 from ._pairs import Layout, LowRank, PairMatrix, Tile, aligned, genes_of, padded
+from ._split_products import Split, SplitProducts
 from ._types import Array
-from ._workers import Workers
+from ._workers import Workers, alone
 
 LARGEST_ERROR = 2.0
 """An error this large already makes the interval [−1, 1]."""
@@ -25,13 +29,12 @@ class ErrorSums:
     The variance is the sum of squared influences: no distribution is assumed.
     """
 
-    def __init__(self, fit: GeneFit, nodes: DepthNodes, layout: Layout) -> None:
+    def __init__(self, fit: GeneFit, nodes: DepthNodes, layout: Layout, n_dense: int) -> None:
         sizes, order = nodes.sizes, layout.order
         g = weight(nodes.depth, (fit.mean / fit.shape)[order])
         variance = np.where(fit.variance > 0, fit.variance, np.inf)[order]
-        through_mean = np.einsum("q,qg->g", sizes / nodes.depth, g**2) / np.einsum(
-            "q,qg->g", sizes, g
-        )
+        through_mean = np.einsum("q,qg->g", sizes / nodes.depth, g**2)
+        through_mean /= np.einsum("q,qg->g", sizes, g)
         # Weights are scaled to Σ g² = 1 and residuals to σ = 1, which keeps float32 in range.
         norm = np.sqrt(np.einsum("q,qg->g", sizes, g**2))
         scale = 1 / (norm * np.sqrt(variance))
@@ -46,51 +49,62 @@ class ErrorSums:
                 ]
             )
         ).astype(np.float32)
-        self._weights = g / norm
-        self._sizes = sizes
+        self._weights, self._nodes = g / norm, nodes
         self.squares, self._cross, self._both = (PairMatrix(layout) for _ in range(3))
+        self._products = [
+            SplitProducts(sums, len(nodes.depth), n_dense)
+            for sums in (self._cross, self._cross, self.squares, self._both)
+        ]
         self._own = np.zeros(self._genes.shape[1])
 
     @property
     def arrays(self) -> list[Array]:
         """What adds up over cells."""
-        return [self.squares.values, self._cross.values, self._both.values, self._own]
+        matrices = self.squares, self._cross, self._both
+        return [self._own, *(m.values for m in matrices), *(p.at_nodes for p in self._products)]
 
-    def add(self, depth: Array, residuals: Array, workers: Workers) -> None:
-        """Add a block of cells, from the panels of their residuals u."""
-        n_panels, n_cells, width = residuals.shape
-        square, q = (aligned(residuals.shape, np.float32) for _ in range(2))
-        # Σ u_j u_k (q_j + q_k) is one product, of [u q; u] with [u; u q].
-        left, right = (aligned((n_panels, 2 * n_cells, width), np.float32) for _ in range(2))
-        s = depth.astype(np.float32)
+    def _terms(self, depth: Array, residuals: Split, own: Array, workers: Workers) -> list[Split]:
+        """Return u, u q, u² and q, and add Σ q² to `own`."""
+        n_genes, excess = self._genes.shape[1], residuals.excess
+        panels = aligned((4, n_genes // PANEL, len(depth), PANEL), np.float32)
+        excesses, single = np.empty((4, len(excess.counts)), np.float32), depth.astype(np.float32)
 
         def fill(panel: int) -> None:
-            damping, unit, scale, poisson, through_mean = self._genes[:, genes_of(panel)]
-            u, g = residuals[panel] * scale, weight(s, damping) * unit
-            square[panel] = u * u
-            q[panel] = square[panel] - g * g * (1 + poisson / s[:, None]) - u * through_mean
-            left[panel, :n_cells] = right[panel, n_cells:] = u * q[panel]
-            left[panel, n_cells:] = right[panel, :n_cells] = u
-            self._own[genes_of(panel)] += np.einsum("ik,ik->k", q[panel], q[panel])
+            genes = genes_of(panel)
+            given = *excess.of(genes), residuals.panels[panel], single, self._genes[:, genes].copy()
+            _kernels.cscore.fill_influences(*given, panels, panel, excesses, own[genes])
+
+        workers.map(fill, range(n_genes // PANEL))
+        return [Split(panels[k], excess._replace(counts=excesses[k])) for k in range(4)]
+
+    def add(self, depth: Array, residuals: Split, basis: Block, workers: Workers) -> None:
+        """Add a block of cells, from their residuals."""
+        u, uq, square, q = terms = self._terms(depth, residuals, self._own, workers)
 
         def multiply(panel: int) -> None:
-            self.squares.add_dense(panel, square, square[panel])
-            self._cross.add_dense(panel, left, right[panel])
-            self._both.add_dense(panel, q, q[panel])
+            for products, a, b in zip(self._products, terms, (uq, u, square, q), strict=True):
+                products.add(panel, a, b, basis)
 
-        workers.map(fill, range(n_panels))
-        workers.map(multiply, range(n_panels))
+        workers.map(multiply, range(len(u.panels)))
 
-    def finisher(self) -> Callable[[Array, Tile], Array]:
+    def finisher(self, of_zeros: Split) -> Callable[[Array, Tile], Array]:
         """Return the function that turns a tile of unclipped estimates into their errors."""
+        terms = alone(self._terms, self._nodes.depth, of_zeros, np.zeros_like(self._own))
+        first, second, add_squares, add_both = (
+            products.smooth(a.panels) for products, a in zip(self._products, terms, strict=True)
+        )
         g, own = self._weights, self._own.astype(np.float32)
-        overlap, squared = (LowRank(x, x * self._sizes[:, None]) for x in (g, g**2))
+        overlap, squared = (LowRank(x, x * self._nodes.sizes[:, None]) for x in (g, g**2))
 
         def error(estimate: Array, tile: Tile) -> Array:
             r, total = np.clip(estimate, -1, 1), overlap[tile]
-            direct = (self.squares[tile] - estimate**2 * squared[tile]) / total**2
-            scales = (own[tile.rows, None] + own[tile.columns] + 2 * self._both[tile]) / 4
-            variance = np.maximum(direct - r * self._cross[tile] / total + r * r * scales, 0)
+            cross = first(second(self._cross[tile], tile), tile)
+            both = add_both(self._both[tile], tile)
+            direct = (
+                add_squares(self.squares[tile], tile) - estimate**2 * squared[tile]
+            ) / total**2
+            scales = (own[tile.rows, None] + own[tile.columns] + 2 * both) / 4
+            variance = np.maximum(direct - r * cross / total + r * r * scales, 0)
             # Dividing by a noisy σ skews r. This keeps the coverage of r ± 1.96 errors.
             variance /= np.maximum(1 - 2 * scales, np.float32(1e-6))
             return np.minimum(np.sqrt(variance), LARGEST_ERROR)

@@ -113,6 +113,7 @@ class _NeighbourSums:
                 masks.counts,
                 self.totals[panel],
             )
+            self.powers.add(strata, trend[cells], scores, panel)
 
         def multiply(panel: int) -> None:
             self.concordance.add_listed(_kernels.rank.add_concordance, panel, masks, signs[panel])
@@ -120,7 +121,6 @@ class _NeighbourSums:
 
         workers.map(fill, range(len(scores)))
         workers.map(multiply, range(len(scores)))
-        self.powers.add(strata, trend[cells], scores, workers)
 
 
 def rank(sample: Sample, options: Options, workers: Workers) -> Network:

@@ -10,7 +10,6 @@ from . import _kernels
 from ._kernels import PANEL
 from ._pairs import LowRank, Tile, from_panels, n_panels
 from ._types import Array
-from ._workers import Workers
 
 _N_STRATA = 10
 _MIN_STRATUM = 20
@@ -44,14 +43,9 @@ class ScorePowers:
     def __init__(self, n_genes: int, n_strata: int) -> None:
         self.sums = np.zeros((n_panels(n_genes), n_strata, 4, PANEL))
 
-    def add(self, strata: Array, trend: Array, scores: Array, workers: Workers) -> None:
-        """Take in the panels of scores of a block of cells."""
-        workers.map(
-            lambda panel: _kernels.scores.add_powers(
-                scores[panel], strata, trend, self.sums[panel]
-            ),
-            range(len(scores)),
-        )
+    def add(self, strata: Array, trend: Array, scores: Array, panel: int) -> None:
+        """Take in one panel of the scores of a block of cells."""
+        _kernels.scores.add_powers(scores[panel], strata, trend, self.sums[panel])
 
 
 class ScoreTest:

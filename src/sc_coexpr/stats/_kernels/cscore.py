@@ -97,3 +97,48 @@ def fill_residuals(
             out[t] = np.float32(residual) if linear else concave(residual, gene_dispersion)
         for t in range(len(rows)):
             panel[rows[t], k], out[t] = out[t], out[t] - panel[rows[t], k]
+
+
+@helper
+def _influences(
+    residual: np.float32, depth: np.float32, model: Array, k: int
+) -> tuple[np.float32, np.float32, np.float32, np.float32]:
+    damping, unit, scale = model[0, k], model[1, k], model[2, k]
+    u, g_by_depth = residual * scale, unit / (np.float32(1) + damping * depth)
+    q = u * u - g_by_depth * g_by_depth * depth * (depth + model[3, k]) - u * model[4, k]
+    return u, u * q, u * u, q
+
+
+@kernel
+def fill_influences(
+    starts: Array,
+    cells: Array,
+    excess: Array,
+    residuals: Array,
+    depth: Array,
+    model: Array,
+    panels: Array,
+    panel: int,
+    excesses: Array,
+    squares: Array,
+) -> None:
+    """Write the four terms that `ErrorSums` multiplies, for one panel, and add up Σ q².
+
+    The rows of `model` are the damping, the scales of g and u, μ / σ², and the factor of u in q.
+    """
+    u, uq, square, q = panels[0, panel], panels[1, panel], panels[2, panel], panels[3, panel]
+    for i in range(len(depth)):
+        cell_depth = depth[i]
+        for k in range(PANEL):
+            terms = _influences(residuals[i, k], cell_depth, model, k)
+            u[i, k], uq[i, k], square[i, k], q[i, k] = terms
+        for k in range(PANEL):
+            squares[k] += np.float64(q[i, k]) ** 2
+    for k in range(len(starts) - 1):
+        for t in range(starts[k], starts[k + 1]):
+            entry = np.uint64(t)
+            residual, cell_depth = residuals[cells[entry], k], depth[cells[entry]]
+            seen = _influences(residual, cell_depth, model, k)
+            zero = _influences(residual - excess[entry], cell_depth, model, k)
+            excesses[0, entry], excesses[1, entry] = seen[0] - zero[0], seen[1] - zero[1]
+            excesses[2, entry], excesses[3, entry] = seen[2] - zero[2], seen[3] - zero[3]
