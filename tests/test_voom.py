@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from sc_coexpr.stats import voom_test
+from sc_coexpr.stats import _voom, voom_test
 from sc_coexpr.stats._moderation import moderate
+from sc_coexpr.stats._table import Table
 from sc_coexpr.stats._tmm import tmm_factors
 from sc_coexpr.stats._workers import Workers
 
@@ -20,7 +21,7 @@ def samples():
 
 def tmm(counts):
     with Workers() as workers:
-        return tmm_factors(np.array(counts, float, order="C"), workers)
+        return tmm_factors(Table(np.asarray(counts)), workers)
 
 
 @pytest.mark.parametrize(("normalization", "suffix"), [("total", ""), ("tmm", "_tmm")])
@@ -88,3 +89,13 @@ def test_sparse_and_constant_counts_do_not_break_it(n_genes, mean, seed, normali
 def test_bad_input(counts, design, message):
     with pytest.raises(ValueError, match=message):
         voom_test(counts, design)
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.csc_array, sparse.coo_array, np.array])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_large_input_is_fitted_twice_instead_of_kept(samples, kind, dtype, monkeypatch):
+    counts, design = np.minimum(np.asarray(samples[0]), 255), samples[1]
+    expected = voom_test(counts, design)
+    monkeypatch.setattr(_voom, "_KEEP_UP_TO", 0)
+    monkeypatch.setattr(_voom, "_ENTRIES_PER_TASK", 1000)
+    assert_same(voom_test(kind(counts.astype(dtype)), design), expected, 1e-10)

@@ -8,7 +8,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from ..stats._chunked import ChunkedMatrix
-from ..stats._counts import CountMatrix
+from ..stats._counts import CountMatrix, by_rows
 from ..stats._types import Array, Matrix
 from ..stats._workers import Workers
 from .names import require
@@ -36,7 +36,7 @@ class Counts(NamedTuple):
 def open_counts(matrix: Matrix, workers: Workers) -> CountMatrix | ChunkedMatrix:
     """Wrap a matrix that is in memory, on disk or lazy."""
     in_memory = isinstance(matrix, np.ndarray) or sparse.issparse(matrix)
-    return CountMatrix(matrix) if in_memory else ChunkedMatrix(matrix, workers)
+    return CountMatrix(by_rows(matrix, workers)) if in_memory else ChunkedMatrix(matrix, workers)
 
 
 def _checked(matrix: Matrix, workers: Workers) -> tuple[Counts | None, Matrix]:

@@ -31,6 +31,17 @@ def _pairs(network: StoredNetwork, wanted: Array, least_z: float) -> tuple[Array
     return np.repeat(rows, [len(each) for each in partners[1:]]), np.concatenate(partners)
 
 
+def _strongest_first(z: Array) -> Array:
+    """Return the stable order of falling size. A plain sort of keys is ten times as fast."""
+    if len(z) >> 32:
+        return np.argsort(-np.abs(z), kind="stable")
+    # The bits of a positive float32 rise with its value.
+    keys = (~np.abs(z, dtype=np.float32).view(np.uint32)).astype(np.uint64) << 32
+    keys |= np.arange(len(z), dtype=np.uint64)
+    keys.sort()
+    return keys.astype(np.uint32)
+
+
 def edges(
     adata: AnnData,
     *,
@@ -76,18 +87,20 @@ def edges(
     if genes is not None:
         wanted[network.locate(genes)] = True
     rows, second = _pairs(network, wanted, network.fdr.threshold(level))
-    first, z = network.rows[rows], network["z"][rows, second]
-    order = np.argsort(-np.abs(z), kind="stable")
+    order = _strongest_first(network["z"][rows, second])
+    rows, second = rows[order], second[order]
+    first, places = network.rows[rows], rows * len(wanted) + second
 
     def column(name: str, missing: Array) -> Array:
-        values = network[name][rows, second]
-        values[missing[first] | missing[second]] = np.nan
-        return values[order]
+        values = network[name].take(places)
+        if missing.any():
+            values[missing[first] | missing[second]] = np.nan
+        return values
 
-    z = z[order]
+    z = network["z"].take(places)
     columns = {
-        "gene_1": network.names.array.take(first[order]),
-        "gene_2": network.names.array.take(second[order]),
+        "gene_1": network.names.array.take(first),
+        "gene_2": network.names.array.take(second),
         "estimate": column("estimate", network.missing),
         "z": z,
         "pvalue": look_up(pvalues, z),
@@ -99,7 +112,7 @@ def edges(
             for name in network.extras
         }
         for (number, gene), side in product(enumerate((first, second), 1), ("reference", "group")):
-            columns[f"mean_{number}_{side}"] = network.by_gene[f"mean_{side}"][gene[order]]
+            columns[f"mean_{number}_{side}"] = network.by_gene[f"mean_{side}"][gene]
     else:
         columns |= {name: column(name, network.undefined) for name in network.extras}
     if "se" in columns:

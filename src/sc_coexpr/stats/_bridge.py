@@ -22,8 +22,8 @@ from ._workers import Workers, spans
 _DELTA_LIMIT = 9.0
 """A threshold beyond this, an infinite one included, gives the same F to double precision."""
 
-_N_NODES = 48
-"""Enough for 1e-8 in the hardest case: r = ±1 and thresholds that differ by about 1e-3."""
+_NODES_UP_TO = {0.9: 12, 0.995: 24, 1.0: 48}
+"""Enough nodes for 1e-8, by the size of r. Thresholds that differ by about 1e-3 are the hardest."""
 
 
 def _bivariate_cdf(h: Array, k: Array, rho: Array, root: Array) -> Array:
@@ -132,10 +132,13 @@ def bridge_tt(
     tau = np.empty(r.shape)
 
     def run(part: slice) -> None:
-        end = np.arcsin(r.flat[part])
-        path = bridge_path(end, delta_1.flat[part], delta_2.flat[part], _N_NODES, 1)[:, 0]
-        tau.flat[part] = path * (end != 0)
+        own, a, b = r.flat[part], delta_1.flat[part], delta_2.flat[part]
+        kinds, path = np.searchsorted(list(_NODES_UP_TO), np.abs(own)), np.full(len(own), np.nan)
+        for kind, n_nodes in enumerate(_NODES_UP_TO.values()):
+            if (some := kinds == kind).any():
+                path[some] = bridge_path(np.arcsin(own[some]), a[some], b[some], n_nodes, 1)[:, 0]
+        tau.flat[part] = path * (own != 0)
 
     with Workers(n_jobs) as workers:
-        workers.map(run, spans(tau.size, 512), "integrating")
+        workers.map(run, spans(tau.size, 2048), "integrating")
     return tau[()]

@@ -11,6 +11,7 @@ from ._types import Array, Matrix
 from ._workers import Workers, spans
 
 _ENTRIES_PER_TASK = 1 << 19
+_TURN_FROM = 1 << 22
 
 
 class Block(NamedTuple):
@@ -42,6 +43,29 @@ class Rows(NamedTuple):
     """Each column's place among the genes, or -1."""
 
 
+def _readable(data: Array) -> Array:
+    """Return values in a type that the kernels take."""
+    if data.dtype.char in "bBhHiIlLqQfd" and data.dtype.isnative:
+        return data
+    return data.astype(np.float32 if data.itemsize < 4 else np.float64)
+
+
+def by_rows(matrix: Matrix, workers: Workers) -> Matrix:
+    """Turn a large CSC matrix into CSR, a run of rows at a time so that they stay in the cache."""
+    if getattr(matrix, "format", "") != "csc" or matrix.nnz < _TURN_FROM:
+        return matrix
+    matrix = matrix if matrix.has_sorted_indices else matrix.sorted_indices()
+    columns = matrix.indptr, matrix.indices, _readable(matrix.data)
+    indptr = np.full(matrix.shape[0] + 1, matrix.nnz, np.int64)
+    entries = np.empty(matrix.nnz, matrix.indices.dtype), np.empty(matrix.nnz, columns[2].dtype)
+    workers.map(
+        lambda rows: _kernels.counts.turn_rows(*columns, rows.start, indptr[rows], *entries),
+        spans(matrix.shape[0], 1024),
+        "sorting counts by cell",
+    )
+    return sparse.csr_matrix((*entries[::-1], indptr), matrix.shape)
+
+
 class CountMatrix:
     """A dense or sparse matrix of cells by genes, which is read and never written."""
 
@@ -56,8 +80,7 @@ class CountMatrix:
         else:
             indptr, self.indices = np.arange(self.n_cells + 1) * self.n_genes, None
             data = np.ascontiguousarray(matrix).reshape(-1)
-        if data.dtype.char not in "bBhHiIlLqQfd" or not data.dtype.isnative:
-            data = data.astype(np.float32 if data.itemsize < 4 else np.float64)
+        data = _readable(data)
         self.indptr, self.data, self.dtype = indptr.astype(np.int64), data, data.dtype
 
     def spans(self, n_rows: int) -> list[slice]:

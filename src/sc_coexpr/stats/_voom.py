@@ -9,8 +9,9 @@ from scipy import sparse
 from scipy.special import stdtr
 
 from . import _kernels
-from ._memory import require_memory
 from ._moderation import moderate
+from ._sources import is_dask
+from ._table import Table
 from ._tmm import tmm_factors
 from ._types import Array, Matrix
 from ._workers import Workers, spans
@@ -18,6 +19,8 @@ from ._workers import Workers, spans
 Normalization: TypeAlias = Literal["tmm", "total"]
 
 _ENTRIES_PER_TASK = 1 << 17
+_KEEP_UP_TO = 1 << 24
+"""The most residuals that are kept from the first fit for the second."""
 
 
 def design_fault(design: Array) -> str | None:
@@ -53,34 +56,40 @@ def _trend(log_count: Array, root_sd: Array) -> tuple[Array, Array]:
     return knots[corners], trend[corners]
 
 
-def voom(counts: Array, design: Array, normalization: Normalization, workers: Workers) -> Array:
+def voom(counts: Table, design: Array, normalization: Normalization, workers: Workers) -> Array:
     """Return log2 fold changes, t and p for the last column. No sample may be empty.
 
     y = log2((count + 0.5) / (size + 1)) is fitted by least squares. The trend of √sd on mean log
     count, read at each fitted log count, gives weights for a second fit.
     """
     (n_samples, n_genes), df = counts.shape, len(design) - design.shape[1]
-    size = counts.sum(axis=1) * (tmm_factors(counts, workers) if normalization == "tmm" else 1)
+    size = counts.totals * (tmm_factors(counts, workers) if normalization == "tmm" else 1)
     log_size, (basis, triangle) = np.log2(size + 1), np.linalg.qr(design)
     basis, n_terms = np.ascontiguousarray(basis), design.shape[1]
     # Log counts per million, as the method has it: the unit matters to a design with no intercept.
     log_size -= np.log2(1e6)
 
-    def fit(genes: slice) -> tuple[Array, Array, Array, Array]:
-        values = np.log2(counts[:, genes] + 0.5)
+    def fit(genes: slice) -> tuple[Array, Array, Array]:
+        values = np.log2(counts.columns(genes) + 0.5)
         log_count, coefficients = values.mean(axis=0), np.zeros((n_terms, values.shape[1]))
         values -= log_size[:, None]
         _kernels.voom.remove_fit(values, basis, coefficients)
-        return values, coefficients, log_count, (np.einsum("ig,ig->g", values, values) / df) ** 0.25
+        return values, coefficients, log_count
 
-    fits = workers.map(fit, spans(n_genes, max(_ENTRIES_PER_TASK // n_samples, 32)), "fitting")
-    seen = counts.any(axis=0)
-    knots, trend = _trend(*(np.concatenate([each[k] for each in fits])[seen] for k in (2, 3)))
+    def summarise(genes: slice) -> Array:
+        residuals, _, log_count = first = fit(genes)
+        if n_samples * n_genes <= _KEEP_UP_TO:
+            kept[genes.start] = first
+        return np.array([log_count, (np.einsum("ig,ig->g", residuals, residuals) / df) ** 0.25])
+
+    runs, seen = spans(n_genes, max(_ENTRIES_PER_TASK // n_samples, 16)), counts.seen
+    kept: dict[int, tuple[Array, Array, Array]] = {}
+    knots, trend = _trend(*np.hstack(workers.map(summarise, runs, "fitting"))[:, seen])
     # The curve can dip to 0 where counts are constant.
     trend = np.where(np.abs(trend) > 1e-6, trend, 1e-6)
 
-    def refit(first: tuple[Array, ...]) -> Array:
-        residuals, coefficients = first[:2]
+    def refit(genes: slice) -> Array:
+        residuals, coefficients, _ = kept.pop(genes.start) if genes.start in kept else fit(genes)
         sums = np.zeros((n_terms + 1, n_terms + 1, residuals.shape[1]))
         _kernels.voom.weighted_sums(residuals, basis, coefficients, log_size, knots, trend, sums)
         # Eliminating the terms in turn leaves the last one's information and the residual sum.
@@ -89,7 +98,7 @@ def voom(counts: Array, design: Array, normalization: Normalization, workers: Wo
         information = sums[-2, -2]
         return np.array([coefficients[-1] + sums[-1, -2] / information, information, sums[-1, -1]])
 
-    last, information, residual = np.hstack(workers.map(refit, fits, "weighting"))
+    last, information, residual = np.hstack(workers.map(refit, runs, "weighting"))
     variance, total_df = moderate(np.maximum(residual, 0) / df, df)
     log2fc = np.where(seen, last / triangle[-1, -1], 0)
     t = log2fc * abs(triangle[-1, -1]) * np.sqrt(information / np.maximum(variance, 1e-12))
@@ -135,21 +144,22 @@ def voom_test(
             "counts and design must be matrices with a row for each sample; their shapes are "
             f"{np.shape(counts)} and {np.shape(design)}."
         )
-    require_memory(24.0 * np.prod(np.shape(counts)), "voom on these counts", "Test fewer genes.")
-    values = np.ascontiguousarray(
-        counts.toarray() if sparse.issparse(counts) else counts, np.float64
-    )
-    terms, totals = np.asarray(design, np.float64), values.sum(axis=1)
-    if not (np.isfinite(totals).all() and values.min(initial=0) >= 0):
+    values: Matrix = counts.compute() if is_dask(counts) else counts
+    values = values.tocsr() if sparse.issparse(values) else np.asarray(values)
+    if values.dtype.kind not in "biuf":
+        values = values.astype(np.float64)
+    table, terms = Table(values), np.asarray(design, np.float64)
+    totals, stored = table.totals, np.asarray(values.data) if table.is_sparse else values
+    if not (np.isfinite(totals).all() and stored.min(initial=0) >= 0):
         raise ValueError("counts must be finite and from 0 up.")
     if not np.isfinite(terms).all() or not terms.size:
         raise ValueError("design must hold finite numbers.")
     if not totals.all():
-        values, terms = values[totals > 0], terms[totals > 0]
+        table, terms = Table(values[totals > 0]), terms[totals > 0]
     if fault := design_fault(terms):
         after = "" if totals.all() else f"Without the {np.sum(totals == 0)} empty samples, the "
         raise ValueError(f"{after or 'The '}design {fault}.")
     with Workers(n_jobs) as workers:
-        result = voom(values, terms, normalization, workers)
+        result = voom(table, terms, normalization, workers)
     genes = counts.columns if isinstance(counts, pd.DataFrame) else None
     return pd.DataFrame(result.T, index=genes, columns=["log2fc", "t", "pvalue"])

@@ -9,6 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._anndata.names import gene_mask
+from ..stats._table import Table
 from ..stats._types import Array
 from ..stats._voom import Normalization, design_fault, voom
 from ..stats._workers import Workers
@@ -33,7 +34,7 @@ def run_test(
     if test == "voom":
         if design_fault(design[filled]):
             return np.ones(len(genes))
-        result = voom(counts[filled], design[filled], normalization, workers)[2]
+        result = voom(Table(counts[filled]), design[filled], normalization, workers)[2]
     else:
         obs = pd.DataFrame({"de_group": groups}, index=[f"sample_{i}" for i in range(len(groups))])
         samples = AnnData(counts.copy(), obs=obs, var=pd.DataFrame(index=genes))

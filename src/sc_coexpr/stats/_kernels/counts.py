@@ -126,3 +126,35 @@ def list_entries(
             end = np.uint64(ends[genes[t]])
             cells[end], values[end] = first_cell + i, counts[t]
             ends[genes[t]] += 1
+
+
+@kernel
+def turn_rows(
+    starts: Array,
+    rows: Array,
+    values: Array,
+    first: int,
+    indptr: Array,
+    indices: Array,
+    data: Array,
+) -> None:
+    """Copy the rows from `first` on of a sorted CSC matrix to their place in a CSR one.
+
+    `indptr` gets the start of each, and its length is their number.
+    """
+    low, high = np.empty(len(starts) - 1, np.int64), np.empty(len(starts) - 1, np.int64)
+    ends, place = np.zeros(len(indptr), np.int64), 0
+    for j in range(len(low)):
+        column = rows[starts[j] : starts[j + 1]]
+        low[j] = starts[j] + np.searchsorted(column, first)
+        high[j] = starts[j] + np.searchsorted(column, first + len(indptr))
+        place += low[j] - starts[j]
+        for entry in range(low[j], high[j]):
+            ends[np.uint64(rows[np.uint64(entry)] - first)] += 1
+    for i in range(len(indptr)):
+        indptr[i], ends[i], place = place, place, place + ends[i]
+    for j in range(len(low)):
+        for entry in range(low[j], high[j]):
+            row = np.uint64(rows[np.uint64(entry)] - first)
+            indices[np.uint64(ends[row])], data[np.uint64(ends[row])] = j, values[np.uint64(entry)]
+            ends[row] += 1
