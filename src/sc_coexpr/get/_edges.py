@@ -99,8 +99,8 @@ def edges(
 
     z = network["z"].take(places)
     columns = {
-        "gene_1": network.names.array.take(first),
-        "gene_2": network.names.array.take(second),
+        "gene_1": network.names.values.take(first),
+        "gene_2": network.names.values.take(second),
         "estimate": column("estimate", network.missing),
         "z": z,
         "pvalue": look_up(pvalues, z),

@@ -4,6 +4,7 @@ import numpy as np
 from anndata import AnnData
 
 from .._anndata.groups import title_of
+from .._anndata.lazy import readable
 from .._anndata.stored import StoredNetwork
 from ..stats._types import Array
 
@@ -15,6 +16,7 @@ class Modules:
     """
 
     def __init__(self, adata: AnnData, network: StoredNetwork, key: str, name: str | None) -> None:
+        adata = readable(adata)
         params = adata.uns.get("module", {}).get("params", {}) if "module" in adata.var else {}
         if name is None and (params.get("key"), params.get("group") or "") == (
             key,

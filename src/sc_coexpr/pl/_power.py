@@ -8,6 +8,7 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
+from .._anndata.lazy import readable
 from .._anndata.names import along, listing, require, require_columns
 from ..stats import voom_test
 from ..tl._power import SETTINGS
@@ -145,6 +146,7 @@ def estimated_effects(
     >>> scx.pl.estimated_effects(adata, show=False).get_xlabel()
     'True log2 effect'
     """
+    adata = readable(adata)
     if f"{key}_effect" not in adata.var:
         raise ValueError(f"No effects are stored as {key!r}. Run scx.tl.inject_de_signal first.")
     if estimates is None:

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from .._anndata.counts import read_counts
 from .._anndata.depth import read_depth
+from .._anndata.lazy import readable
 from .._anndata.names import require_columns, require_unique
 from .._anndata.sample import MaskVar, allowed_genes
 from ..get import matrix
@@ -73,17 +73,22 @@ def _cells(
 ) -> AnnData:
     """Return the counts of `genes` in the cells that have a depth."""
     with Workers() as workers:
-        depths = read_depth(adata, depth, read_counts(adata, layer, workers), workers).values
-    counts = sparse.csr_array(adata.X if layer is None else adata.layers[layer], dtype=np.float64)
-    counts = counts[depths > 0][:, adata.var_names.get_indexer_for(genes)]
-    cells = AnnData(counts, var=pd.DataFrame(index=genes))
-    cells.obs["depth"] = depths[depths > 0]
+        counts = read_counts(adata, layer, workers)
+        depths = read_depth(adata, depth, counts, workers).values
+        kept, columns = np.flatnonzero(depths), adata.var_names.get_indexer_for(genes)
+        cells = AnnData(counts.matrix.take(kept, columns, workers), var=pd.DataFrame(index=genes))
+    cells.obs["depth"] = depths[kept]
     return cells
 
 
 def _moments(cells: AnnData) -> tuple[Array, Array, Array]:
-    mean = cells.X.mean(axis=0)
-    return mean, cells.X.power(2).mean(axis=0) - mean**2, 1 - (cells.X > 0).mean(axis=0)
+    """Return each gene's mean, variance and share of zeros."""
+    genes, counts = cells.X.indices.astype(np.intp), cells.X.data.astype(np.float64)
+    seen, mean, square = (
+        np.bincount(genes, weights, cells.n_vars) / cells.n_obs
+        for weights in (None, counts, counts**2)
+    )
+    return mean, square - mean**2, 1 - seen
 
 
 def real_vs_simulated(
@@ -123,8 +128,10 @@ def real_vs_simulated(
     >>> len(scx.pl.real_vs_simulated(real, simulated, show=False))
     4
     """
+    real, simulated = readable(real), readable(simulated)
     genes = real.var_names[allowed_genes(real, mask_var) & real.var_names.isin(simulated.var_names)]
     require_unique(genes)
+    require_unique(simulated.var_names[simulated.var_names.isin(genes)])
     if len(genes) < 2:
         raise ValueError(f"The two objects share {len(genes)} genes, and at least 2 are needed.")
     data = {
@@ -139,7 +146,7 @@ def real_vs_simulated(
         n_top_genes=None,
     )
     moments = {name: _moments(cells) for name, cells in data.items()}
-    totals = {name: np.maximum(cells.X.sum(axis=1), 1) for name, cells in data.items()}
+    totals = {name: np.maximum(cells.X @ np.ones(len(genes)), 1) for name, cells in data.items()}
     bins = np.geomspace(
         min(map(np.min, totals.values())), max(map(np.max, totals.values())) + 1, 30
     )

@@ -8,12 +8,15 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from . import _kernels
 from ._covariates import Covariates, LevelRegression
 from ._cscore_fit import MAX_PASSES, median_shape, settled
 from ._dense import DenseCells
+from ._depth_nodes import DepthNodes
 from ._kernels import PANEL
+from ._level_pairs import Panels
 from ._pairs import aligned, from_panels, n_panels, padded
 from ._types import Array
 from ._workers import Workers
@@ -46,6 +49,32 @@ class Weighting(NamedTuple):
 
         workers.map(fill, range(len(counts)))
         return residuals, weights
+
+    def for_pairs(
+        self,
+        panels: tuple[Array, Array],
+        workers: Workers,
+        depth: Array,
+        levels: Array,
+        terms: Array,
+    ) -> tuple[Panels, Panels]:
+        """Label the result of `panels` with its levels.
+
+        With no terms and no pole, a level's weights are smooth in depth. A few nodes then stand in
+        for its cells, which halves the work.
+        """
+        residuals, weights = (Panels(each, levels) for each in panels)
+        if terms.shape[1] or self.excess.min() < 0:
+            return residuals, weights
+        nodes = DepthNodes(depth)
+        members = sparse.csr_array((np.ones(len(depth)), (levels, np.arange(len(depth)))))
+        shares = (members @ nodes.basis(depth)).tocoo()
+        own, node = shares.row.astype(levels.dtype), shares.col
+        if 2 * len(own) > len(depth):
+            return residuals, weights
+        zeros = np.zeros((len(self.fit), len(own), PANEL), np.float32)
+        at_nodes = self.panels(zeros, workers, nodes.depth[node], own, terms[: len(own)])[1]
+        return residuals, Panels(at_nodes, own, shares.data)
 
 
 def _regression_sums(

@@ -1,5 +1,6 @@
 """The Gamma-Poisson copula: v ~ N(0, R), z = F⁻¹(Φ(v)) for a Gamma F, x ~ Poisson(depth · z)."""
 
+import copy
 from functools import partial
 
 import numpy as np
@@ -54,6 +55,17 @@ class Copula:
         self.true_coexpr = convert_correlation(copula, levels, workers, invert=False)
         self._factor = as_panels(factor.T)
         self._order = np.concatenate([correlated, np.delete(np.arange(len(mean)), correlated)])
+
+    def correlated_part(self) -> "Copula":
+        """Return the copula of the correlated genes. They are drawn first, so their counts stay."""
+        part, genes = copy.copy(self), self.correlated
+        part.mean, part.shape, part._levels = (
+            self.mean[genes],
+            self.shape[genes],
+            self._levels[genes],
+        )
+        part.correlated = part._order = np.arange(len(genes))
+        return part
 
     def _check_size(self, depth: Array, latent: bool) -> None:
         shape = np.minimum(self.shape, MAX_SHAPE)

@@ -54,8 +54,9 @@ def _pair_sums(
     terms: Array,
 ) -> LevelPairs[_Covariance]:
     sink = partial(_Covariance, (sizes / sizes.sum()).tolist(), terms.shape[1], standardise)
-    panels = weighting.panels(counts, workers, depth, levels, terms)
-    return LevelPairs(sink, sizes, tiles, panels, levels, terms, workers)
+    cells = workers, depth, levels, terms
+    panels = weighting.for_pairs(weighting.panels(counts, *cells), *cells)
+    return LevelPairs(sink, sizes, tiles, panels, terms, workers)
 
 
 def cscore_adjusted(

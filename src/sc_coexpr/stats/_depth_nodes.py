@@ -1,6 +1,7 @@
 """A few depths that stand in for all the cells in any sum of a smooth function of depth."""
 
 import numpy as np
+from scipy import sparse
 
 from . import _kernels
 from ._counts import Block, Rows
@@ -30,13 +31,9 @@ class DepthNodes:
         self.sizes, self.inverse_depths = np.zeros((2, len(self.depth)))
         """The shares of Σ 1 and of Σ 1 / depth at each node."""
         for cells in spans(len(depth), 1 << 14):
-            first, basis = self.locate(depth[cells])
-            nodes = (first[:, None] + np.arange(NODES)).ravel()
-            for total, shares in (
-                (self.sizes, basis),
-                (self.inverse_depths, basis / depth[cells, None]),
-            ):
-                total += np.bincount(nodes, shares.ravel(), len(total))
+            basis = self.basis(depth[cells])
+            self.sizes += basis.sum(axis=0)
+            self.inverse_depths += (1 / depth[cells]) @ basis
 
     def locate(self, depth: Array) -> tuple[Array, Array]:
         """Return each cell's first node, and its basis over the `NODES` from there."""
@@ -45,15 +42,19 @@ class DepthNodes:
         chebyshev = np.polynomial.chebyshev.chebvander(2 * (position - band) - 1, NODES - 1)
         return band * NODES, np.einsum("ia,aq->iq", chebyshev, _TO_LAGRANGE, order="C")
 
+    def basis(self, depth: Array) -> sparse.csr_array:
+        """Return the basis as ``[cell, node]``."""
+        first, basis = self.locate(depth)
+        nodes, starts = first[:, None] + np.arange(NODES), np.arange(len(depth) + 1) * NODES
+        return sparse.csr_array(
+            (basis.ravel(), nodes.ravel(), starts), (len(depth), len(self.depth))
+        )
+
     def block(self, depth: Array) -> Block:
         """Return the basis of some cells, with each node listed as a gene would be."""
-        first, basis = self.locate(depth)
-        nodes = (first[:, None] + np.arange(NODES)).ravel()
-        order = np.argsort(nodes, kind="stable")
-        starts = np.searchsorted(nodes[order], np.arange(len(self.depth) + 1))
-        return Block(
-            starts, (order // NODES).astype(np.uint32), basis.ravel()[order].astype(np.float32)
-        )
+        by_node = self.basis(depth).tocsc()
+        starts, cells = by_node.indptr.astype(np.int64), by_node.indices.astype(np.uint32)
+        return Block(starts, cells, by_node.data.astype(np.float32))
 
 
 def node_moments(sample: Sample, nodes: DepthNodes, workers: Workers) -> tuple[Array, Array, Array]:

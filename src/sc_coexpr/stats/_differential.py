@@ -56,12 +56,13 @@ class _Sums:
         levels: Array,
         terms: Array,
     ) -> None:
-        u, g = panels = weighting.panels(counts, workers, depth, levels, terms)
-        self.pairs = LevelPairs(_Covariances, sizes, tiles, panels, levels, terms, workers)
+        u, g = weighting.panels(counts, workers, depth, levels, terms)
+        panels = weighting.for_pairs((u, g), workers, depth, levels, terms)
+        self.pairs = LevelPairs(_Covariances, sizes, tiles, panels, terms, workers)
         self.moments = np.zeros((len(counts), 3, len(sizes), counts.shape[2]))
 
         def add(level: int) -> None:
-            cells = slice(*np.searchsorted(levels, [level, level + 1]))
+            cells = panels[0].rows(level)
             squares, inverse = g[:, cells] ** 2, 1 / depth[cells].astype(np.float32)
             self.moments[:, 0, level] = np.einsum(
                 "pik,pik->pk", u[:, cells], u[:, cells], dtype=float

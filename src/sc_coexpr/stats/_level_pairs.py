@@ -1,7 +1,7 @@
 """Sums over each level's cells for every pair, when a level may span several parts of the cells."""
 
 from collections.abc import Callable
-from typing import Generic, Protocol, Self, TypeAlias, TypeVar
+from typing import Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -29,13 +29,31 @@ class Sink(Protocol):
 AnySink = TypeVar("AnySink", bound=Sink)
 
 
+class Panels(NamedTuple):
+    """Panels whose rows are in order of level. A row is a cell, or stands for `shares` of them."""
+
+    values: Array
+    levels: Array
+    shares: Array | None = None
+
+    def products(self, level: int, tile: Tile, factor: Array | None = None) -> Array:
+        """Return a tile of one level's sums of products, times any `factor` for its cells."""
+        rows = self.rows(level)
+        factor = factor if self.shares is None else self.shares[rows]
+        return panel_products(self.values, tile, rows, factor)
+
+    def rows(self, level: int) -> slice:
+        """Return one level's rows."""
+        return slice(*self.levels.searchsorted([level, level + 1]))
+
+
 def _level_sums(
-    residuals: Array, weights: Array, terms: Array, cells: slice, tile: Tile
+    residuals: Panels, weights: Panels, terms: Array, level: int, tile: Tile
 ) -> LevelSums:
-    own = terms[cells].T
+    own = terms[residuals.rows(level)].T
     factors = [[None], *([term, *(term * own[: a + 1])] for a, term in enumerate(own))]
-    sums = [[panel_products(weights, tile, cells, each) for each in row] for row in factors]
-    return [*sums, [panel_products(residuals, tile, cells, each) for each in (None, *own)]]
+    sums = [[weights.products(level, tile, each) for each in row] for row in factors]
+    return [*sums, [residuals.products(level, tile, each) for each in (None, *own)]]
 
 
 class LevelPairs(Generic[AnySink]):
@@ -46,19 +64,17 @@ class LevelPairs(Generic[AnySink]):
         make_sink: Callable[[], AnySink],
         sizes: Array,
         tiles: list[Tile],
-        panels: tuple[Array, Array],
-        levels: Array,
+        panels: tuple[Panels, Panels],
         terms: Array,
         workers: Workers,
     ) -> None:
+        levels = panels[0].levels
         self._sizes, self._counted = sizes, np.bincount(levels, minlength=len(sizes))
-        stops = self._counted.cumsum()
 
         def run(tile: Tile) -> tuple[AnySink, dict[int, LevelSums]]:
             sink, unfinished = make_sink(), {}
             for level in np.flatnonzero(self._counted).tolist():
-                cells = slice(stops[level] - self._counted[level], stops[level])
-                unfinished[level] = _level_sums(*panels, terms, cells, tile)
+                unfinished[level] = _level_sums(*panels, terms, level, tile)
                 self._hand_over(sink, unfinished)
             if len(levels) == sizes.sum():
                 sink.close()

@@ -117,12 +117,15 @@ def compare_estimators(
         copula = simulator.copula
         genes = np.arange(len(copula.mean)) if correlation is None else copula.correlated
         upper, truths = _truths(simulator, len(genes), min_edge)
+        var = simulator.var.iloc[genes]
+        if correlation is not None and depth == "seq_depth":
+            copula, genes = copula.correlated_part(), np.arange(len(genes))
         for replicate in range(n_replicates):
             depths = simulator.depths(n_cells, None, generator)
             counts, _ = copula.draw(depths, Streams(generator), workers)
             if depth == "row_sums":
                 depths = np.ravel(counts.sum(axis=1)).astype(np.float64)
-            cells = new_cells(counts[:, genes], simulator.var.iloc[genes], depths, workers)
+            cells = new_cells(counts[:, genes], var, depths, workers)
             for name, (method, targets) in resolved.items():
                 own_copy, start = cells.copy(), time.perf_counter()
                 result = method(own_copy)
