@@ -1,7 +1,11 @@
 """Sphinx settings. The build runs the notebooks, and needs no network."""
 
+import logging
 from importlib.metadata import metadata
 from textwrap import indent
+
+# The plots' examples run in this process, whose root logger prints progress messages.
+logging.getLogger("sc_coexpr").setLevel("WARNING")
 
 package = metadata("sc-coexpr")
 project, release, author = "sc_coexpr", package["Version"], package["Author"]

@@ -127,3 +127,13 @@ def test_real_vs_simulated(fitted):
     assert_same(zeros.get_ydata(), zeros.get_xdata(), 0.06)
     with pytest.raises(ValueError, match="4 Axes"):
         scx.pl.real_vs_simulated(fitted, new, ax=axes[0])
+
+
+def test_the_scored_cells_are_those_of_the_simulator(pbmc):
+    scx.pp.fit_gamma_params(pbmc)
+    scx.tl.coexpression(pbmc, n_top_genes=70)
+    seen = []
+    record = {"record": lambda cells: seen.append(cells.X) or np.eye(70)}
+    scx.tl.compare_estimators(pbmc, 100, methods=record, n_replicates=1, rng=0)
+    expected = scx.tl.simulate_copula(pbmc, 100, rng=0)[:, pbmc.var["coexpr_tested"]].X
+    assert (seen[0] != expected).nnz == 0

@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from helpers import assert_same, simulate
+from matplotlib import pyplot as plt
 from scipy import sparse
 
 import sc_coexpr as scx
@@ -272,3 +273,34 @@ def test_an_interrupt_leaves_no_spill_and_no_result(cells, tmp_path, monkeypatch
     with pytest.raises(KeyboardInterrupt):
         scx.tl.coexpression(lazy, "rank")
     assert (list(tmp_path.iterdir()), list(lazy.uns), list(lazy.varp)) == ([], [], [])
+
+
+def test_every_reader_takes_an_object_that_was_opened_lazily(cells, tmp_path):
+    run_everything(cells)
+    scx.tl.inject_de_signal(cells, rng=0)
+    cells.write_h5ad(tmp_path / "cells.h5ad")
+
+    def read_all(adata):
+        simulated = scx.tl.simulate_copula(adata, correlation="cscore", rng=0)
+        study = {"n_per_group": 20, "n_genes": 30, "n_replicates": 2, "rng": 0}
+        for plot in (scx.pl.heatmap, scx.pl.network):
+            plot(adata, key="cscore")
+        points = [
+            scx.pl.real_vs_simulated(adata, simulated)[1].lines[0].get_xydata(),
+            scx.pl.estimated_effects(adata).lines[1].get_xydata(),
+        ]
+        plt.close("all")
+        return [
+            scx.get.edges(adata, key="cscore"),
+            scx.get.matrix(adata, "padj", key="rank", group="a"),
+            scx.get.matrix(adata, key="original"),
+            scx.get.modules(adata),
+            scx.tl.de_power(adata, null_fraction=0.5, effect_sd=2, **study),
+            pd.DataFrame(np.vstack(points)),
+        ]
+
+    lazy = ad.experimental.read_lazy(tmp_path / "cells.h5ad")
+    for found, expected in zip(read_all(lazy), read_all(cells), strict=True):
+        np.testing.assert_array_equal(found.to_numpy(str), expected.to_numpy(str))
+    scx.tl.coexpression(lazy, key_added="rank")
+    assert [name for name in lazy.varp if name.startswith("rank_group")] == []

@@ -125,3 +125,27 @@ def test_getter_errors(adata):
     adata.uns["coexpr"]["format_version"] = 99
     with pytest.raises(ValueError, match="newer"):
         scx.get.matrix(adata)
+
+
+@pytest.mark.parametrize(
+    ("slot", "key", "call"),
+    [
+        ("uns", "de", scx.tl.inject_de_signal),
+        ("layers", "de", scx.tl.inject_de_signal),
+        ("uns", "thinned", lambda adata: scx.pp.thin_counts(adata, 0.5)),
+        ("uns", "module", scx.tl.gene_modules),
+        ("var", "module", scx.tl.gene_modules),
+        ("uns", "mine", lambda adata: scx.tl.coexpression(adata, key_added="mine")),
+        ("varp", "mine", lambda adata: scx.tl.coexpression(adata, key_added="mine")),
+    ],
+)
+def test_only_earlier_results_are_overwritten(adata, slot, key, call, tmp_path):
+    scx.tl.coexpression(adata)
+    theirs = {"uns": {"params": {}, "names": [], "pvals": []}, "layers": adata.X, "var": 1}
+    getattr(adata, slot)[key] = theirs.get(slot, np.eye(adata.n_vars))
+    with pytest.raises(ValueError, match=rf"would overwrite adata\.{slot}\['{key}'\]"):
+        call(adata)
+    del getattr(adata, slot)[key]
+    call(adata)
+    adata.write_h5ad(tmp_path / "saved.h5ad")
+    assert call(ad.read_h5ad(tmp_path / "saved.h5ad")) is None

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from helpers import assert_same, network, simulate
 
@@ -81,3 +82,15 @@ def test_runs_with_nowhere_to_cache():
     code = "import sc_coexpr as scx; print(scx.stats.kendall_tau([[1, 1], [2, 3]])[0, 1])"
     # This locator serves only notebook cells, so numba finds no place for a cache.
     assert python(code, NUMBA_CACHE_LOCATOR_CLASSES="IPythonCacheLocator") == "1.0"
+
+
+def test_kernels_for_a_cpu_with_few_registers(tmp_path):
+    code = f"""
+import sc_coexpr as scx, numpy as np
+from sc_coexpr.stats._kernels import vector
+adata = scx.tl.coexpression(scx.datasets.pbmc(), "rank", copy=True)
+np.save({str(tmp_path / "generic.npy")!r}, [adata.varp["coexpr"], adata.varp["coexpr_z"]])
+print(vector.REGISTER_FLOATS)
+"""
+    assert python(code, NUMBA_CPU_NAME="generic") == "64"
+    assert_same(np.load(tmp_path / "generic.npy"), network(scx.datasets.pbmc(), "rank"))

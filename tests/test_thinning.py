@@ -118,7 +118,7 @@ def test_thinning_twice_and_size_factors(deep):
     with pytest.raises(ValueError, match="overwrite"):
         scx.pp.thin_counts(deep, 0.5, layer="thinned")
     deep.layers["counts"] = deep.X
-    with pytest.raises(ValueError, match="did not make"):
+    with pytest.raises(ValueError, match="no earlier result"):
         scx.pp.thin_counts(deep, 0.5, key_added="counts")
 
 

@@ -37,11 +37,9 @@ def read_correlation(
     if isinstance(correlation, str):
         network = StoredNetwork(adata, correlation, group)
         network.require("A simulation")
-        method, matrix, rows = (
-            network.params["method"],
-            network["estimate"],
-            network.names.get_indexer(names),
-        )
+        method = network.params["method"]
+        matrix = network["estimate"]
+        rows = network.names.get_indexer(names)
     elif isinstance(correlation, pd.DataFrame):
         labels = correlation.index
         if not labels.is_unique or sorted(map(str, labels)) != sorted(

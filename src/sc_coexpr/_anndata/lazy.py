@@ -1,14 +1,22 @@
 """AnnData objects that are backed by a file, or whose tables are read on demand."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 from anndata import AnnData
 
+from ..stats._sources import is_dask
 
-def _table(table: Any) -> pd.DataFrame:
-    return table if isinstance(table, pd.DataFrame) else table.to_memory()
+
+def loaded(value: Any) -> Any:
+    """Return a table, an array or an entry of `uns` in memory."""
+    if hasattr(value, "to_memory"):
+        return value.to_memory()
+    if isinstance(value, Mapping):
+        return {name: loaded(each) for name, each in value.items()}
+    return value.compute() if is_dask(value) else value
 
 
 class _WithTables:
@@ -20,11 +28,11 @@ class _WithTables:
 
     @cached_property
     def obs(self) -> pd.DataFrame:
-        return _table(self.whole.obs)
+        return loaded(self.whole.obs)
 
     @cached_property
     def var(self) -> pd.DataFrame:
-        return _table(self.whole.var)
+        return loaded(self.whole.var)
 
 
 def readable(adata: AnnData) -> AnnData:

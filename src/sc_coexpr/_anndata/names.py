@@ -1,6 +1,6 @@
 """Looking up what users name, with errors that say what they could have meant."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -34,12 +34,9 @@ def unknown(kind: str, name: Any, known: Iterable[Any], advice: str = "") -> Unk
     """Return the error for a `name` that is not among `known`."""
     names = [str(each) for each in known if each is not None]
     by_lower = {each.lower(): each for each in names}
-    if len(names) <= _LISTED:
-        hint = f"Available: {listing(names)}." if names else "There are none."
-    elif nearest := get_close_matches(str(name).lower(), by_lower, n=5, cutoff=0.5):
+    hint = f"Available: {listing(names)}." if names else "There are none."
+    if len(names) > _LISTED and (nearest := get_close_matches(str(name).lower(), by_lower, 5, 0.5)):
         hint = f"Nearest: {listing(by_lower[each] for each in nearest)}."
-    else:
-        hint = f"Available: {listing(names)}."
     return UnknownNameError(f"Unknown {kind} {name!r}. {hint} {advice}".strip())
 
 
@@ -55,10 +52,15 @@ def require_integer(name: str, value: Any, least: int) -> None:
         raise ValueError(f"{name} must be an integer from {least} up, not {value!r}.")
 
 
-def check_key(key: str) -> None:
-    """Raise unless anndata can save results under `key`."""
+def check_key(key: str, taken_in: Sequence[str]) -> None:
+    """Raise unless anndata can save results under `key`, and no slot has something else there."""
     if not isinstance(key, str) or key in ("", ".", "..") or "/" in key or "\\" in key:
         raise ValueError(f"key_added must be a name without slashes, or saving fails: {key!r}")
+    if taken_in:
+        raise ValueError(
+            f"key_added={key!r} would overwrite adata.{taken_in[0]}[{key!r}], which is no earlier "
+            "result of this function. Pass another key_added, or delete that entry."
+        )
 
 
 def require_number(name: str, value: Any, lowest: float, highest: float = np.inf) -> None:

@@ -19,6 +19,8 @@ from ..stats._sample import Sample
 from ..stats._types import Array, Matrix
 from ..stats._workers import Workers, spans
 from .groups import Label
+from .lazy import loaded
+from .names import check_key
 
 FORMAT_VERSION = 1
 
@@ -40,6 +42,12 @@ def prefix_of(key: str, group: int | None) -> str:
 def is_network(entry: Any) -> bool:
     """Tell whether an entry of `uns` is ours."""
     return isinstance(entry, Mapping) and "format_version" in entry and "matrices" in entry
+
+
+def check_network_key(adata: AnnData, key: str) -> None:
+    """Raise unless a network can be stored under `key` without the loss of something else."""
+    taken = {"uns": key in adata.uns, "varp": key in adata.varp and f"{key}_z" not in adata.varp}
+    check_key(key, [] if is_network(adata.uns.get(key)) else [s for s in taken if taken[s]])
 
 
 def check_size(samples: Iterable[Sample], n_vars: int, n_stored: int, n_working: int = 0) -> None:
@@ -118,7 +126,7 @@ def write_networks(
     adata: AnnData, key: str, networks: Mapping[Label, PackedNetwork], params: Mapping[str, Any]
 ) -> None:
     """Store the networks of one call, in place of any under that key. Nothing here takes time."""
-    first, earlier = next(iter(networks.values())), adata.uns.get(key)
+    first, earlier = next(iter(networks.values())), loaded(adata.uns.get(key))
     entry = {
         "format_version": FORMAT_VERSION,
         "params": dict(params),

@@ -9,9 +9,9 @@ from anndata import AnnData
 from scipy import sparse
 
 from ..stats._fdr import FdrTable
-from ..stats._types import Array
+from ..stats._types import Array, Matrix
 from .groups import Label, label_of, title_of
-from .lazy import readable
+from .lazy import loaded, readable
 from .names import gene_mask, listing, require_unique, unknown
 from .network import FORMAT_VERSION, is_network, prefix_of, slot_of
 
@@ -48,7 +48,7 @@ class StoredNetwork:
         if key not in networks:
             advice = "Run scx.tl.coexpression(adata) first, or pass its key_added as key."
             raise unknown("network", key, networks, advice)
-        entry = adata.uns[key]
+        entry = loaded(adata.uns[key])
         if entry["format_version"] > FORMAT_VERSION:
             raise ValueError(f"Network {key!r} was saved by a newer sc_coexpr. Upgrade to read it.")
         number, self.label = _find_group(key, entry, group)
@@ -57,13 +57,14 @@ class StoredNetwork:
         self.params: Mapping[str, Any] = entry["params"]
         self.record: Mapping[str, Any] = entry if number is None else entry["networks"][str(number)]
         self.extras = [str(name) for name in entry["matrices"] if name not in ("estimate", "z")]
+        self._matrices: dict[str, Array] = {}
         self.fdr = FdrTable(**self.record["fdr"])
 
         if number is None:
             table = adata.var.rename(columns=lambda name: str(name).removeprefix(f"{key}_"))
             table = table.loc[:, [str(name).startswith(f"{key}_") for name in adata.var]]
         else:
-            table = adata.varm.get(self._prefix, pd.DataFrame())
+            table = loaded(adata.varm.get(self._prefix, pd.DataFrame()))
         slots = [slot_of(self._prefix, name) for name in entry["matrices"]]
         lost = [f"varp[{slot!r}]" for slot in slots if slot not in list(adata.varp)]
         lost += [f"its {name!r} by gene" for name in entry["columns"] if name not in table]
@@ -102,7 +103,11 @@ class StoredNetwork:
         if name not in ("estimate", "z", *self.extras):
             call = "coexpression(adata, se=True)" if name == "se" else "differential_coexpression"
             raise ValueError(f"Network {self._title} has no {name!r}. It comes from scx.tl.{call}.")
-        matrix = self._adata.varp[slot_of(self._prefix, name)]
+        if name not in self._matrices:
+            self._matrices[name] = self._cut(loaded(self._adata.varp[slot_of(self._prefix, name)]))
+        return self._matrices[name]
+
+    def _cut(self, matrix: Matrix) -> Array:
         rows, shape = self.genes[self.rows], (len(self.rows), len(self.genes))
         if not sparse.issparse(matrix):
             return np.asarray(matrix if shape == matrix.shape else matrix[np.ix_(rows, self.genes)])

@@ -31,15 +31,19 @@ class ThinnedLayer(NamedTuple):
         record_depth(adata, f"{key}_depth", key, self.depth, self.sums)
 
 
+def _is_record(entry: Any) -> bool:
+    return isinstance(entry, Mapping) and set(entry) == {"params"} and "depth" in entry["params"]
+
+
 def check_layer_key(adata: AnnData, key: str, layer: str | None) -> None:
     """Raise unless a new layer can be stored under `key` without the loss of other counts."""
-    check_key(key)
     if key == layer:
         raise ValueError(f"key_added={key!r} would overwrite the counts that are thinned.")
-    if key in adata.layers and f"{key}_depth" not in adata.obs:
-        raise ValueError(
-            f"key_added={key!r} would overwrite a layer that this package did not make."
-        )
+    taken = {
+        "layers": key in adata.layers and f"{key}_depth" not in adata.obs,
+        "uns": key in adata.uns and not _is_record(adata.uns[key]),
+    }
+    check_key(key, [slot for slot in taken if taken[slot]])
 
 
 def thinned_layer(

@@ -118,8 +118,6 @@ def edges(
     if "se" in columns:
         centre, reach = columns.get("unshrunk", columns["estimate"]), _Z_95 * columns["se"]
         # fmax and fmin pass over NaN, so an undefined estimate gets the whole range.
-        columns["ci_low"], columns["ci_high"] = (
-            np.fmax(centre - reach, -1),
-            np.fmin(centre + reach, 1),
-        )
+        columns["ci_low"] = np.fmax(centre - reach, -1)
+        columns["ci_high"] = np.fmin(centre + reach, 1)
     return pd.DataFrame(columns, copy=False)

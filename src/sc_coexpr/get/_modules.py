@@ -3,7 +3,7 @@
 import pandas as pd
 from anndata import AnnData
 
-from .._anndata.lazy import readable
+from .._anndata.modules import read_modules
 
 
 def modules(adata: AnnData, *, key: str = "module") -> pd.DataFrame:
@@ -28,10 +28,7 @@ def modules(adata: AnnData, *, key: str = "module") -> pd.DataFrame:
     >>> scx.get.modules(adata).columns.tolist()
     ['source', 'target', 'weight']
     """
-    adata = readable(adata)
-    if not {key, f"{key}_strength"} <= set(adata.var):
-        raise ValueError(f"No modules are stored as {key!r}. Run scx.tl.gene_modules(adata) first.")
-    source, weight = adata.var[key].array, adata.var[f"{key}_strength"].to_numpy()
+    source, weight = read_modules(adata, key)
     table = pd.DataFrame({"source": source, "target": adata.var_names.array, "weight": weight})
     table = table.dropna().sort_values(
         ["source", "weight"], ascending=[True, False], ignore_index=True

@@ -53,7 +53,7 @@ def heatmap(
     ax
         Where to draw; by default, in a new figure.
     show
-        Whether to call :func:`matplotlib.pyplot.show`. By default it is called for a new figure,
+        Whether to call ``matplotlib.pyplot.show``. By default it is called for a new figure,
         unless there is no screen or notebook to show it on.
 
     Returns

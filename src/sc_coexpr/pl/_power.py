@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from .._anndata.lazy import readable
+from .._anndata.effects import read_effects, read_injected
 from .._anndata.names import along, listing, require, require_columns
 from ..stats import voom_test
 from ..tl._power import SETTINGS
@@ -146,13 +146,10 @@ def estimated_effects(
     >>> scx.pl.estimated_effects(adata, show=False).get_xlabel()
     'True log2 effect'
     """
-    adata = readable(adata)
-    if f"{key}_effect" not in adata.var:
-        raise ValueError(f"No effects are stored as {key!r}. Run scx.tl.inject_de_signal first.")
+    truth = read_effects(adata, key)
     if estimates is None:
-        estimates = voom_test(adata.layers[key], adata.obsm[f"{key}_design"])["log2fc"]
+        estimates = voom_test(*read_injected(adata, key))["log2fc"]
     found = along(adata.var_names, estimates, "estimates", "gene").to_numpy(np.float64)
-    truth = adata.var[f"{key}_effect"].to_numpy()
     both = np.concatenate([truth, found[np.isfinite(found)]])
     with panels(ax, show, size=(4, 3.9)) as (ax,):
         dots(ax, truth[truth == 0], found[truth == 0], color="0.5")

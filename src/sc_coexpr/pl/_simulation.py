@@ -178,10 +178,8 @@ def real_vs_simulated(
         diagonal(zeros, 0, 1)
         zeros.set(xlabel="Real", ylabel="Simulated", title="Share of zeros")
         after = matrix(data["simulated"])
-        before, upper = (
-            matrix(data["real"]).loc[after.index, after.index],
-            ~np.tri(len(after), dtype=bool),
-        )
+        before = matrix(data["real"]).loc[after.index, after.index]
+        upper = ~np.tri(len(after), dtype=bool)
         dots(correlations, before.to_numpy()[upper], after.to_numpy()[upper], color="0.2")
         diagonal(correlations, -1, 1)
         correlations.set(xlabel="Real", ylabel="Simulated", title="CS-CORE correlation")

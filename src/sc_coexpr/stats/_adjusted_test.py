@@ -41,10 +41,8 @@ def _projections(
     basis: Array,
     *per_cell: Array,
 ) -> tuple[Array]:
-    scores, sums = (
-        _scores(model, counts, workers, *per_cell),
-        np.zeros((len(counts), n_batches, basis.shape[1], PANEL)),
-    )
+    scores = _scores(model, counts, workers, *per_cell)
+    sums = np.zeros((len(counts), n_batches, basis.shape[1], PANEL))
     workers.map(
         lambda p: _kernels.adjusted.project(scores[p], per_cell[1], basis, sums[p], False),
         range(len(counts)),
@@ -88,10 +86,8 @@ def adjusted_test(
     cells: DenseCells, covariates: Covariates, layout: Layout
 ) -> tuple[PairMatrix, Callable[[Array, Tile], Array]]:
     """Return the products of the scores, and the function that turns a tile of them into z."""
-    fit, test = (
-        AdjustedFit(cells, covariates.by_batch()),
-        ScoreTest(cells.depth, cells.n_genes, covariates.batches),
-    )
+    fit = AdjustedFit(cells, covariates.by_batch())
+    test = ScoreTest(cells.depth, cells.n_genes, covariates.batches)
     n_terms = len(fit.coefficients) - len(fit.shares)
     mean_square = np.einsum("c,cg->g", np.r_[np.ones(n_terms), fit.shares], fit.coefficients**2)
     model = (

@@ -93,7 +93,7 @@ class BridgeSolver:
 def bridge_tt_inverse(
     tau: ArrayLike, delta_1: ArrayLike, delta_2: ArrayLike, *, n_jobs: int | None = None
 ) -> Array:
-    """Find the latent correlation at which :func:`bridge_tt` equals `tau`.
+    """Find the latent correlation at which :func:`~sc_coexpr.stats.bridge_tt` equals `tau`.
 
     The result is within 1e-4 wherever the bridge's slope is above 0.01.
 

@@ -59,11 +59,9 @@ class Copula:
     def correlated_part(self) -> "Copula":
         """Return the copula of the correlated genes. They are drawn first, so their counts stay."""
         part, genes = copy.copy(self), self.correlated
-        part.mean, part.shape, part._levels = (
-            self.mean[genes],
-            self.shape[genes],
-            self._levels[genes],
-        )
+        part.mean = self.mean[genes]
+        part.shape = self.shape[genes]
+        part._levels = self._levels[genes]
         part.correlated = part._order = np.arange(len(genes))
         return part
 

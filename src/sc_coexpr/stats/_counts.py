@@ -122,11 +122,9 @@ class CountMatrix:
     def take(self, cells: Array, genes: Array, workers: Workers) -> sparse.csr_matrix:
         """Return a copy of the given cells and genes."""
         room = np.minimum(self.indptr[cells + 1] - self.indptr[cells], len(genes)).sum() + 1
-        indptr, indices, data = (
-            np.zeros(len(cells) + 1, np.int64),
-            np.empty(room, np.int32),
-            np.empty(room, self.dtype),
-        )
+        indptr = np.zeros(len(cells) + 1, np.int64)
+        indices = np.empty(room, np.int32)
+        data = np.empty(room, self.dtype)
         _kernels.counts.copy_rows(*self.rows(cells, genes), indptr, indices, data)
         return sparse.csr_matrix(
             (data[: indptr[-1]], indices[: indptr[-1]], indptr), (len(cells), len(genes))

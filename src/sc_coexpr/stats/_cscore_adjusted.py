@@ -23,11 +23,9 @@ class _Covariance:
     """One tile's covariances at the mean covariates, or with `standardise` over their errors."""
 
     def __init__(self, shares: list[float], n_terms: int, standardise: bool) -> None:
-        self._shares, self._standardise, self._regression = (
-            shares,
-            standardise,
-            LevelRegression(n_terms),
-        )
+        self._shares = shares
+        self._standardise = standardise
+        self._regression = LevelRegression(n_terms)
 
     def add(self, level: int, sums: LevelSums) -> None:
         self._regression.add(self._shares[level], sums, variance=self._standardise)
@@ -67,10 +65,8 @@ def cscore_adjusted(
     The covariance is weighted by 1 / (w_j w_k), with w = M + s² μ² / median shape. The original
     test refits it with w = M + s² σ², and divides it by its standard error.
     """
-    layout, n_terms = (
-        Layout.of(sample.targets, np.arange(len(sample.genes))),
-        covariates.terms.shape[1],
-    )
+    layout = Layout.of(sample.targets, np.arange(len(sample.genes)))
+    n_terms = covariates.terms.shape[1]
     cells = DenseCells(sample, layout.order, workers)
     if cells.in_parts:
         subject = f"a regression on {n_terms} terms for each pair of {cells.n_genes:,} genes"

@@ -41,12 +41,10 @@ class DenseCells:
     """The counts of `sample`, with genes in `order`: kept if few, else made part by part."""
 
     def __init__(self, sample: Sample, order: Array, workers: Workers) -> None:
-        self.depth, self.n_genes, self._order, self._workers = (
-            sample.depth,
-            len(order),
-            order,
-            workers,
-        )
+        self.depth = sample.depth
+        self.n_genes = len(order)
+        self._order = order
+        self._workers = workers
         self._sample, self._kept = sample, None
         if not sample.bands and len(sample.cells) * len(order) <= _KEEP_UP_TO:
             ((_, whole),) = sample.parts(workers, "reading counts")

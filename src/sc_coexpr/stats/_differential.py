@@ -96,11 +96,9 @@ class _Condition:
         sums = cells.add_up(add, "summing pairs", *fit.per_cell)
         self._covariances, self._sizes = sums.pairs.sinks, fit.sizes.tolist()
 
-        sizes, means, moments = (
-            fit.sizes[:, None],
-            fit.level_means,
-            from_panels(sums.moments, n_genes),
-        )
+        sizes = fit.sizes[:, None]
+        means = fit.level_means
+        moments = from_panels(sums.moments, n_genes)
         total, poisson = moments[:2] / np.maximum(moments[2], 1e-30)
         total, poisson = total * sizes / (sizes - 1), poisson * means
         variance, square_mean, noise = (
@@ -188,10 +186,8 @@ def differential(samples: Sequence[Sample], donors: Sequence[Array], workers: Wo
         _Condition(*each, tiles, workers) for each in zip(samples, covariates, weights, strict=True)
     ]
     noise_factor = np.vstack([each.noise_factor for each in conditions])
-    noise, detected = (
-        LowRank(noise_factor, noise_factor),
-        conditions[0].detected & conditions[1].detected,
-    )
+    noise = LowRank(noise_factor, noise_factor)
+    detected = conditions[0].detected & conditions[1].detected
     sums = {name: PairMatrix(layout) for name in ("estimate", "z", "corr_reference", "corr_group")}
 
     def classes(reference: Array, group: Array, variance: Array) -> Array:
@@ -208,16 +204,12 @@ def differential(samples: Sequence[Sample], donors: Sequence[Array], workers: Wo
             terms[donor] = terms.get(donor, 0) + factor * influence
         variance = noise[tile] + np.float32(1e-12)
         ratio = np.asarray(sum(term * term for term in terms.values())) / variance
-        sums["corr_reference"][tile], sums["corr_group"][tile], sums["z"][tile] = (
-            reference,
-            group,
-            ratio,
-        )
+        sums["corr_reference"][tile] = reference
+        sums["corr_group"][tile] = group
+        sums["z"][tile] = ratio
         used = tile.outer(detected) & (np.tri(*tile.shape, -1, bool) if tile.on_diagonal else True)
-        kind, logs = (
-            classes(reference, group, variance)[used],
-            np.log(np.maximum(ratio[used], 1e-5)),
-        )
+        kind = classes(reference, group, variance)[used]
+        logs = np.log(np.maximum(ratio[used], 1e-5))
         return np.array(
             [np.bincount(kind, w, len(_SIGNAL_EDGES) + 1) for w in (None, logs, logs**2)]
         ).T
@@ -231,10 +223,8 @@ def differential(samples: Sequence[Sample], donors: Sequence[Array], workers: Wo
             sums[name][tile] for name in ("corr_reference", "corr_group", "z")
         )
         variance = noise[tile] + np.float32(1e-12)
-        kind, change = (
-            classes(reference, group, variance),
-            (group - reference) * tile.outer(detected),
-        )
+        kind = classes(reference, group, variance)
+        change = (group - reference) * tile.outer(detected)
         total_df = prior_df[kind] + np.float32(df)
         ratio = np.maximum(ratio, (np.float32(df) * ratio + (prior_df * scale)[kind]) / total_df)
         t_squared = change**2 / (np.maximum(ratio, 1e-5) * variance)

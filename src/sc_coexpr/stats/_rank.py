@@ -173,10 +173,8 @@ def rank(sample: Sample, options: Options, workers: Workers) -> Network:
         return {**values, "estimate": estimate, "z": to_z(sums.products[tile], tile)}
 
     undefined = totals[:, 0].sum(axis=0)[np.argsort(order)] == 0
-    matrices, share = (
-        {"estimate": sums.concordance, "z": sums.products},
-        biological_share(sample, workers),
-    )
+    matrices = {"estimate": sums.concordance, "z": sums.products}
+    share = biological_share(sample, workers)
     return finish_network(
         matrices, finish, undefined, share, noise if options.shrink else None, workers
     )

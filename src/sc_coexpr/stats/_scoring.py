@@ -19,6 +19,7 @@ def score_pairs(estimate: Array, truth: Array, is_edge: Array) -> dict[str, floa
     }
     if 0 < n_edges < len(truth):
         # For each edge, how many edges and other pairs have an estimate at least as large.
+        # scikit-learn would order all pairs once for each figure, which takes longer than CS-CORE.
         edges, others = np.sort(np.abs(estimate[is_edge])), np.sort(np.abs(estimate[~is_edge]))
         below, up_to = np.searchsorted(others, edges), np.searchsorted(others, edges, "right")
         true = n_edges - np.searchsorted(edges, edges)
@@ -29,12 +30,11 @@ def score_pairs(estimate: Array, truth: Array, is_edge: Array) -> dict[str, floa
 
 def score_discoveries(pvalues: Array, is_effect: Array, level: float) -> dict[str, float]:
     """Score a test's p-values; `sc_coexpr.tl.de_power` defines the figures."""
-    ordered, effects, nulls = np.sort(pvalues), pvalues[is_effect], np.sort(pvalues[~is_effect])
-    passing = ordered[
-        (ordered * len(ordered) <= level * np.arange(1, len(ordered) + 1)) & (ordered < 1)
-    ]
-    cut = passing.max(initial=-1)
-    n_true, n_false = int(np.sum(effects <= cut)), int(np.sum(nulls <= cut))
+    from scipy.stats import false_discovery_control
+
+    found = (false_discovery_control(np.minimum(pvalues, 1)) <= level) & (pvalues < 1)
+    n_true, n_false = int(found[is_effect].sum()), int(found[~is_effect].sum())
+    effects, nulls = pvalues[is_effect], np.sort(pvalues[~is_effect])
     first_barred = np.append(nulls, 1)[int(level * len(nulls) + 1e-9)]
     return {
         "tpr": n_true / len(effects) if len(effects) else np.nan,

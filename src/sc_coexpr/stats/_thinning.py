@@ -40,10 +40,8 @@ def thin(
 ) -> Matrix:
     """Return thinned counts: CSR if they were sparse, dense if dense, and lazy if they were."""
     n_cells, n_genes = counts.n_cells, counts.n_genes
-    cell_keep, gene_keep = (
-        np.full(n_cells, thinning.cell_keep, float),
-        np.full(n_genes, thinning.gene_keep, float),
-    )
+    cell_keep = np.full(n_cells, thinning.cell_keep, float)
+    gene_keep = np.full(n_genes, thinning.gene_keep, float)
     design = np.zeros((n_cells, 0)) if thinning.design is None else thinning.design
     effects = np.zeros((n_genes, 0)) if thinning.effects is None else thinning.effects
     design, effects = (np.array(each, np.float64, order="C") for each in (design, effects))
@@ -106,6 +104,11 @@ def _thin_rows(
 def balanced_groups(n_samples: int, rng: np.random.Generator) -> Array:
     """Return 0 for a random half of the samples and 1 for the rest."""
     return rng.permutation(n_samples) % 2
+
+
+def is_distribution(law: Any) -> bool:
+    """Tell whether `law` is a SciPy distribution, of either generation."""
+    return hasattr(law, "rvs") or hasattr(law, "icdf")
 
 
 def random_effects(

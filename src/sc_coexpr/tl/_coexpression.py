@@ -20,8 +20,8 @@ from .._anndata.groups import (
     warn_of_skipped,
 )
 from .._anndata.lazy import updatable, writable
-from .._anndata.names import TooFewError, check_key, gene_mask, listing, require, require_unique
-from .._anndata.network import PackedNetwork, check_size, write_networks
+from .._anndata.names import TooFewError, gene_mask, listing, require, require_unique
+from .._anndata.network import PackedNetwork, check_network_key, check_size, write_networks
 from .._anndata.sample import (
     MaskVar,
     allowed_genes,
@@ -148,7 +148,7 @@ def coexpression(
     adata = updatable(adata, copy=copy)
     require("method", method, ESTIMATORS)
     require("flavor", flavor, get_args(Flavor))
-    check_key(key_added)
+    check_network_key(adata, key_added)
     options = Options(flavor, bool(shrink), bool(se))
     with Workers(n_jobs) as workers:
         counts = read_counts(adata, layer, workers)
@@ -162,10 +162,8 @@ def coexpression(
             cells = cells_with_depth(
                 depths, cells, keep_empty=(method, flavor) == ("rank", "original")
             )
-            design, usable = (
-                columns.of(cells),
-                allowed if is_target is None else allowed | is_target,
-            )
+            design = columns.of(cells)
+            usable = allowed if is_target is None else allowed | is_target
             n_genes = n_top_genes if is_target is None else None
             genes = top_genes(level, usable & common, n_genes)
             require_unique(adata.var_names[genes])

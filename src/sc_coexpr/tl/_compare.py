@@ -12,13 +12,14 @@ from anndata import AnnData
 from .._anndata.correlation import Correlation
 from .._anndata.names import named_methods, require, require_integer
 from .._anndata.sample import MaskVar
+from .._anndata.simulated import new_cells
 from ..stats._memory import require_memory
 from ..stats._random import Seed, Streams
 from ..stats._scoring import score_pairs
 from ..stats._types import Array, Flavor
 from ..stats._workers import Workers
 from ._estimators import BUILT_IN, Estimator, as_matrix
-from ._simulate import Simulator, new_cells
+from ._simulate import Simulator
 
 Methods: TypeAlias = Iterable[str | Estimator] | Mapping[str, str | Estimator]
 

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._anndata.effects import GROUPS, design_of
 from .._anndata.names import gene_mask
 from ..stats._table import Table
 from ..stats._types import Array
 from ..stats._voom import Normalization, design_fault, voom
 from ..stats._workers import Workers
-from ._inject import GROUPS
 
 DeTest: TypeAlias = str | Callable[[AnnData], Any]
 
@@ -30,7 +30,7 @@ def run_test(
     workers: Workers,
 ) -> Array:
     """Return a p-value for each gene: 1 where the test has none, or the gene has no counts."""
-    design, filled = np.c_[np.ones(len(groups)), groups.codes], counts.any(axis=1)
+    design, filled = design_of(groups), counts.any(axis=1)
     if test == "voom":
         if design_fault(design[filled]):
             return np.ones(len(genes))

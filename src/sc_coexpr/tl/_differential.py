@@ -12,8 +12,8 @@ from .._anndata.counts import read_counts
 from .._anndata.depth import read_depth
 from .._anndata.groups import Label, label_of, read_groups, title_of, warn_of_skipped
 from .._anndata.lazy import updatable, writable
-from .._anndata.names import check_key, listing, require, require_unique, unknown
-from .._anndata.network import PackedNetwork, check_size, write_networks
+from .._anndata.names import listing, require, require_unique, unknown
+from .._anndata.network import PackedNetwork, check_network_key, check_size, write_networks
 from .._anndata.sample import (
     MIN_CELLS,
     MaskVar,
@@ -130,14 +130,12 @@ def differential_coexpression(
     0
     """
     adata = updatable(adata, copy=copy)
-    check_key(key_added)
+    check_network_key(adata, key_added)
     with Workers(n_jobs) as workers:
         counts = read_counts(adata, layer, workers)
         require("obs column", sample_key, adata.obs.columns)
-        conditions, donors = (
-            _conditions(adata, groupby, reference, group),
-            pd.Categorical(adata.obs[sample_key]),
-        )
+        conditions = _conditions(adata, groupby, reference, group)
+        donors = pd.Categorical(adata.obs[sample_key])
         both = np.concatenate(list(conditions.values()))
         depths, depth_source = read_depth(adata, depth, counts, workers, [both])
         usable = np.isin(np.arange(adata.n_obs), cells_with_depth(depths, both))
@@ -163,13 +161,7 @@ def differential_coexpression(
         warn_of_skipped("samples with too few cells", skipped)
         codes = [np.unique(donors.codes[cells]).astype(np.intp) for cells in sides]
         n_paired = len(np.intersect1d(codes[0], codes[1]))
-        design = (
-            "unpaired"
-            if not n_paired
-            else "paired"
-            if n_paired == max(map(len, codes))
-            else "partly paired"
-        )
+        design = {0: "unpaired", max(map(len, codes)): "paired"}.get(n_paired, "partly paired")
         logger.info("Design: %s, %d against %d.", design, len(codes[1]), len(codes[0]))
         totals = counts.matrix.summaries(sides, np.ones(adata.n_obs), workers)[:, 0, genes]
         means = {

@@ -1,6 +1,5 @@
 """Differential expression of known size, thinned into real counts."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,76 +9,14 @@ from numpy.typing import ArrayLike
 
 from .._anndata.counts import read_counts
 from .._anndata.depth import read_depth
+from .._anndata.effects import design_of, given_effects, read_design, two_groups, write_effects
 from .._anndata.lazy import updatable, writable
-from .._anndata.names import gene_mask, listing, require, require_number
+from .._anndata.names import require_number
 from .._anndata.sample import MaskVar, allowed_genes, recorded_mask
 from .._anndata.thinned import check_layer_key, thinned_layer
 from ..stats._random import Seed, recorded_seed
-from ..stats._thinning import Thinning, balanced_groups, random_effects
-from ..stats._types import Array
+from ..stats._thinning import Thinning, is_distribution, random_effects
 from ..stats._workers import Workers
-
-GROUPS = ("A", "B")
-
-
-def _groups(adata: AnnData, groupby: str | None, rng: np.random.Generator) -> pd.Categorical:
-    if groupby is None:
-        return pd.Categorical.from_codes(balanced_groups(adata.n_obs, rng), GROUPS)
-    require("obs column", groupby, adata.obs.columns)
-    groups = pd.Categorical(adata.obs[groupby]).remove_unused_categories()
-    if n_missing := groups.isna().sum():
-        raise ValueError(f"obs[{groupby!r}] is missing for {n_missing:,} cells. Drop them first.")
-    if len(groups.categories) != 2:
-        raise ValueError(
-            f"obs[{groupby!r}] must have two levels, but has {listing(groups.categories)}. "
-            "For more, pass a design."
-        )
-    return groups
-
-
-def _design(adata: AnnData, design: ArrayLike | pd.DataFrame) -> pd.DataFrame:
-    table = pd.DataFrame(design)
-    if not isinstance(table.index, pd.RangeIndex) and not table.index.equals(adata.obs_names):
-        if not (table.index.is_unique and adata.obs_names.isin(table.index).all()):
-            raise ValueError("design's index must name every cell once; or pass its .to_numpy().")
-        table = table.loc[adata.obs_names]
-    table = table.apply(pd.to_numeric, errors="coerce").astype(np.float64)
-    if len(table) != adata.n_obs or table.empty or not np.isfinite(table.to_numpy()).all():
-        raise ValueError(
-            f"design must hold finite numbers, in a row for each of {adata.n_obs:,} cells; "
-            f"its shape is {table.shape}. Code categories with pd.get_dummies."
-        )
-    return table
-
-
-def _given_effects(adata: AnnData, effects: Any, columns: pd.Index) -> Array:
-    """Return ``[gene, column]``. One value a gene is the effect of the last column."""
-    table = pd.DataFrame(
-        pd.Series(effects, dtype=object) if isinstance(effects, Mapping) else effects
-    )
-    if isinstance(effects, pd.DataFrame) and not isinstance(columns, pd.RangeIndex):
-        for name in table.columns:
-            require("design column", str(name), columns.astype(str))
-        table = table.rename(columns=str).reindex(columns=columns.astype(str), fill_value=0)
-    if not isinstance(table.index, pd.RangeIndex):
-        gene_mask(adata.var_names, table.index)
-        if not table.index.is_unique:
-            raise ValueError(
-                f"effects names {listing(table.index[table.index.duplicated()])} twice."
-            )
-        table = table.reindex(adata.var_names, fill_value=0)
-    values = table.to_numpy(np.float64)
-    if len(values) != adata.n_vars or values.shape[1] not in (1, len(columns)):
-        raise ValueError(
-            f"effects must name genes, or have a row for each of {adata.n_vars:,}, and have 1 or "
-            f"{len(columns)} columns; its shape is {values.shape}."
-        )
-    return values
-
-
-def is_distribution(law: Any) -> bool:
-    """Tell whether `law` is a SciPy distribution, of either generation."""
-    return hasattr(law, "rvs") or hasattr(law, "icdf")
 
 
 def inject_de_signal(
@@ -114,8 +51,8 @@ def inject_de_signal(
         In place of groups, any numeric matrix X of samples by terms. With effects B, a count is
         kept with probability 2^(X B − the gene's largest X B).
     null_fraction, effect_sd
-        Of the G genes that are detected and allowed, exactly round(G (1 − `null_fraction`)) get an
-        effect from N(0, `effect_sd`²).
+        Of the G genes that are detected and allowed, exactly ``round(G * (1 - null_fraction))``
+        get a normal effect, with mean 0 and that standard deviation.
     effects
         A SciPy distribution to draw from in place of the normal. Or the effects themselves: a dict
         or Series by gene name, or an array, for the groups or the design's last column; or a
@@ -162,20 +99,19 @@ def inject_de_signal(
     with Workers(n_jobs) as workers:
         counts = read_counts(adata, layer, workers)
         depths, source = read_depth(adata, depth, counts, workers)
-        groups = _groups(adata, groupby, generator) if design is None else None
-        terms = _design(
-            adata, design if groups is None else np.c_[np.ones(len(groups)), groups.codes]
-        )
+        groups = two_groups(adata, groupby, generator) if design is None else None
+        terms = read_design(adata, design if groups is None else design_of(groups))
         if is_random := effects is None or is_distribution(effects):
             eligible = allowed_genes(adata, mask_var) & (counts.by_gene(workers)[1] > 0)
             law = effect_sd if effects is None else effects
             values = random_effects(eligible, null_fraction, law, generator)[:, None]
         else:
-            values = _given_effects(adata, effects, terms.columns)
+            values = given_effects(adata, effects, terms.columns)
         if not np.isfinite(values).all():
             raise ValueError("effects must be finite numbers.")
         values = np.pad(values, [(0, 0), (terms.shape[1] - values.shape[1], 0)])
-        thinning = Thinning(design=terms.to_numpy(copy=True), effects=values)
+        matrix = terms.to_numpy(copy=True)
+        thinning = Thinning(design=matrix, effects=values)
         new = thinned_layer(counts, depths, thinning, generator, workers)
     params = {
         "groupby": groupby,
@@ -189,13 +125,5 @@ def inject_de_signal(
     }
     result = writable(adata, copy=copy)
     new.write(result, key_added, params)
-    result.var[f"{key_added}_effect"] = values[:, -1]
-    result.obsm[f"{key_added}_design"], result.varm[f"{key_added}_effects"] = (
-        thinning.design,
-        values,
-    )
-    if groups is None:
-        result.obs = result.obs.drop(columns=f"{key_added}_group", errors="ignore")
-    else:
-        result.obs[f"{key_added}_group"] = groups
+    write_effects(result, key_added, groups, matrix, values)
     return result if copy else None

@@ -2,37 +2,20 @@
 
 from typing import Any
 
-import numpy as np
-import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from .._anndata import logger
-from .._anndata.counts import Counts, read_counts
+from .._anndata.counts import read_counts
 from .._anndata.depth import parameter_of, read_depth
 from .._anndata.groups import title_of
 from .._anndata.lazy import updatable, writable
-from .._anndata.names import check_key, require_integer, require_number
+from .._anndata.modules import check_module_key, write_modules
+from .._anndata.names import require_integer, require_number
 from .._anndata.stored import StoredNetwork
+from ..stats._module_scores import module_scores
 from ..stats._modules import find_modules
-from ..stats._types import Array
-from ..stats._workers import Workers, spans
-
-
-def _scores(counts: Counts, depth: Array, genes: Array, weights: Array, workers: Workers) -> Array:
-    """Return each cell's weighted mean of log1p(count / depth · median depth), standardised."""
-    scale = np.divide(np.median(depth[depth > 0]), depth, out=np.zeros(len(depth)), where=depth > 0)
-
-    def score(rows: slice) -> Array:
-        starts, cells, values = counts.matrix.block(np.arange(rows.start, rows.stop), genes)
-        logs = np.log1p(values * scale[rows][cells])
-        return sparse.csc_array((logs, cells, starts), (len(scale[rows]), len(genes))) @ weights
-
-    scores = np.vstack(workers.map(score, spans(len(depth), 2048), "scoring cells"))
-    return ((scores - scores.mean(axis=0)) / np.maximum(scores.std(axis=0), 1e-12)).astype(
-        np.float32
-    )
+from ..stats._workers import Workers
 
 
 def gene_modules(
@@ -90,9 +73,7 @@ def gene_modules(
     True
     """
     adata = updatable(adata, copy=copy)
-    check_key(key_added)
-    if key_added == key:
-        raise ValueError(f"key_added={key!r} would overwrite the network.")
+    check_module_key(adata, key_added)
     require_integer("min_size", min_size, 3)
     require_number("resolution", resolution, 0)
     network = StoredNetwork(adata, key, group)
@@ -106,12 +87,8 @@ def gene_modules(
         labels, strength = find_modules(
             network["estimate"], *evidence, resolution, min_size, workers
         )
-        names, members = [f"M{k + 1}" for k in range(labels.max(initial=-1) + 1)], labels >= 0
-        weights = (labels[members, None] == np.arange(len(names))) * strength[members, None]
-        scores = _scores(counts, depths, network.genes[members], weights, workers)
-    logger.info("Found %d modules, of %d genes.", len(names), members.sum())
-    codes, strengths = np.full(adata.n_vars, -1), np.full(adata.n_vars, np.nan)
-    codes[network.genes], strengths[network.genes] = labels, strength
+        scores = module_scores(counts.matrix, depths, network.genes, labels, strength, workers)
+    logger.info("Found %d modules, of %d genes.", scores.shape[1], (labels >= 0).sum())
     params = {
         "key": key,
         "group": title_of(network.label) or None,
@@ -121,7 +98,5 @@ def gene_modules(
         "depth": depth_source,
     }
     result = writable(adata, copy=copy)
-    result.uns = {**result.uns, key_added: {"params": params, "names": np.array(names, object)}}
-    result.var[key_added] = pd.Categorical.from_codes(codes, pd.Index(names, dtype=str))
-    result.var[f"{key_added}_strength"], result.obsm[f"X_{key_added}"] = strengths, scores
+    write_modules(result, key_added, network.genes, labels, strength, scores, params)
     return result if copy else None

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from .._anndata.counts import read_counts
 from .._anndata.depth import read_depth
+from .._anndata.effects import GROUPS
 from .._anndata.lazy import readable
 from .._anndata.names import require, require_integer, require_number
 from .._anndata.recorded import record_depth, sums_of
@@ -18,7 +19,6 @@ from ..stats._memory import require_memory
 from ..stats._random import Seed
 from ..stats._types import Array
 from ..stats._workers import Workers
-from ._inject import GROUPS
 
 
 class NullData(NamedTuple):

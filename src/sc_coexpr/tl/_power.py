@@ -213,9 +213,9 @@ def calibrate_effect_sd(
 
     Returns
     -------
-    The sd, to about 1%, on the replicates that :func:`de_power` draws from the same seed.
-    It is sought between 1/64 and 32; if none
-    of those reaches the target, a ValueError gives the nearest TPR.
+    The sd, to about 1%, on the replicates that :func:`de_power` draws from the same seed. It is
+    sought between 1/64 and 32; if none of those reaches the target, a ValueError gives the nearest
+    TPR.
 
     Examples
     --------

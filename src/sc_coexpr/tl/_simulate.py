@@ -4,24 +4,19 @@ import warnings
 from typing import Any, get_args
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from .._anndata import logger
 from .._anndata.correlation import Correlation, read_correlation
-from .._anndata.counts import read_counts
 from .._anndata.lazy import readable
 from .._anndata.margins import read_margins
 from .._anndata.names import require, require_integer
-from .._anndata.network import embed
-from .._anndata.recorded import record_depth, record_lazy_depth, sums_of
 from .._anndata.sample import MaskVar, recorded_mask
+from .._anndata.simulated import new_cells, write_truth
 from ..stats._copula import Copula
 from ..stats._random import Seed, Streams, recorded_seed
-from ..stats._sources import is_dask
-from ..stats._types import Array, Flavor, Matrix
+from ..stats._types import Array, Flavor
 from ..stats._workers import Workers
 
 
@@ -76,19 +71,6 @@ class Simulator:
         return np.broadcast_to(values, n_cells).astype(np.float64)
 
 
-def new_cells(counts: Matrix, var: pd.DataFrame, depth: Array, workers: Workers) -> AnnData:
-    """Wrap simulated counts, with their depth recorded."""
-    names = pd.Index([f"cell_{i}" for i in range(len(depth))])
-    cells = AnnData(counts, obs=pd.DataFrame(index=names), var=var.copy())
-    if is_dask(counts):
-        record_lazy_depth(cells, "seq_depth", depth)
-        return cells
-    record_depth(
-        cells, "seq_depth", None, depth, sums_of(read_counts(cells, None, workers), workers)
-    )
-    return cells
-
-
 def simulate_copula(
     adata: AnnData,
     n_cells: int | None = None,
@@ -119,9 +101,8 @@ def simulate_copula(
     correlation
         The key of a network from :func:`sc_coexpr.tl.coexpression`, whose estimate is used,
         shrunk if it was; a DataFrame labelled with gene names; an array over the simulated genes;
-        or None. Genes outside it are independent. A
-        DataFrame or array is the correlation of the normals. A matrix that is not positive
-        semi-definite is replaced by the nearest that is.
+        or None. Genes outside it are independent. A DataFrame or array is the correlation of the
+        normals. A matrix that is not positive semi-definite is replaced by the nearest that is.
     group
         Which network, if the stored one is by group.
     threshold
@@ -171,6 +152,14 @@ def simulate_copula(
         require_integer("chunk_size", chunk_size, 1)
         if latent:
             raise ValueError("latent=True is dense, so it cannot go with chunk_size.")
+    params: dict[str, Any] = {
+        "correlation": correlation if isinstance(correlation, str | None) else "matrix",
+        "threshold": threshold,
+        "mask_var": recorded_mask(mask_var),
+        "depth": "resampled" if depth is None else "given",
+        "flavor": flavor,
+        "rng": recorded_seed(rng),
+    }
     generator = np.random.default_rng(rng)
     with Workers(n_jobs) as workers:
         simulator = Simulator(adata, correlation, group, threshold, mask_var, flavor, workers)
@@ -180,21 +169,5 @@ def simulate_copula(
         else:
             counts = copula.draw_lazily(depths, Streams(generator), chunk_size)
         cells = new_cells(counts, simulator.var, depths, workers)
-        independent = np.ones(cells.n_vars, np.float32)
-        independent[copula.correlated] = 0
-        for name in ("true_copula", "true_coexpr"):
-            genes = copula.correlated
-            truth = embed(getattr(copula, name), genes, genes, cells.n_vars, workers)
-            cells.varp[name] = truth + sparse.diags(independent) if independent.any() else truth
-    if latent:
-        cells.obsm["latent_expression"] = expression
-    params: dict[str, Any] = {
-        "correlation": correlation if isinstance(correlation, str | None) else "matrix",
-        "threshold": threshold,
-        "mask_var": recorded_mask(mask_var),
-        "depth": "resampled" if depth is None else "given",
-        "flavor": flavor,
-        "rng": recorded_seed(rng),
-    }
-    cells.uns["simulation"] = {"params": params, "repair": copula.repair}
+        write_truth(cells, copula, expression if latent else None, params, workers)
     return cells

@@ -44,11 +44,9 @@ def invert(
     delta_2: Array,
 ) -> None:
     """Replace each `target` by the r in [−1, 1] at which F(r) / F′(0) + ridge · r is nearest it."""
-    middle_step, gap_scale, gap_floor = (
-        np.float32(grid[0]),
-        np.float32(grid[1]),
-        np.float32(grid[2]),
-    )
+    middle_step = np.float32(grid[0])
+    gap_scale = np.float32(grid[1])
+    gap_floor = np.float32(grid[2])
     n_middles, n_gaps = table.shape[1], table.shape[2]
     half, one = np.float32(0.5), np.float32(1)
     corners = np.empty(_BATCH, np.int32)

@@ -149,11 +149,9 @@ def map_correlations(matrix: Array, row: int, coefficients: Array, invert: bool)
     `coefficients` is the panels of ``[k, gene]``.
     """
     terms = np.empty(coefficients.shape[1:], np.float32)
-    given, r, value = (
-        np.zeros(PANEL, np.float32),
-        np.zeros(PANEL, np.float32),
-        np.zeros(PANEL, np.float32),
-    )
+    given = np.zeros(PANEL, np.float32)
+    r = np.zeros(PANEL, np.float32)
+    value = np.zeros(PANEL, np.float32)
     for j in range(row, min(row + PANEL, len(matrix))):
         for first in range(0, j, PANEL):
             width, n_given = min(PANEL, j - first), 0

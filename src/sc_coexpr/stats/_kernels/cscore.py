@@ -29,11 +29,9 @@ def add_node_moments(
     """
     genes, counts = np.empty(len(slots) + 1, np.uint32), np.empty(len(slots) + 1)
     for i in range(len(rows)):
-        band, weights, scale = (
-            moments[first_node[i] // NODES],
-            load(basis, i * NODES, NODES),
-            1 / depth[i],
-        )
+        band = moments[first_node[i] // NODES]
+        weights = load(basis, i * NODES, NODES)
+        scale = 1 / depth[i]
         for t in range(read_row(indptr, indices, data, rows[i], slots, genes, counts)):
             at, share = genes[t] * (2 * NODES), counts[t] * scale
             store(band, at, add_scaled(load(band, at, NODES), share, weights))
@@ -84,11 +82,9 @@ def fill_residuals(
     # Short loops over one gene's entries, so that the costly ones vectorise.
     residuals = np.empty(len(depth))
     for k in range(len(starts) - 1):
-        rows, values, out = (
-            cells[starts[k] : starts[k + 1]],
-            counts[starts[k] :],
-            excess[starts[k] :],
-        )
+        rows = cells[starts[k] : starts[k + 1]]
+        values = counts[starts[k] :]
+        out = excess[starts[k] :]
         gene_mean, gene_damping, gene_dispersion = mean[k], damping[k], dispersion[k]
         for t in range(len(rows)):
             residuals[t] = depth[rows[t]]

@@ -90,11 +90,9 @@ def weighted_sums(
     for q in range(len(knots) - 1):
         slopes[q] = (trend[q + 1] - trend[q]) / (knots[q + 1] - knots[q])
     low, high, last = knots[0], knots[-1], np.uint64(len(knots) - 1)
-    scale, first_knot, knot = (
-        _BUCKETS / max(high - low, 1e-300),
-        np.empty(_BUCKETS + 1, np.uint64),
-        np.uint64(0),
-    )
+    scale = _BUCKETS / max(high - low, 1e-300)
+    first_knot = np.empty(_BUCKETS + 1, np.uint64)
+    knot = np.uint64(0)
     for bucket in range(_BUCKETS + 1):
         while knot < last and (knots[knot + np.uint64(1)] - low) * scale < bucket:
             knot += np.uint64(1)

@@ -1,0 +1,59 @@
+"""How gene modules are stored in an AnnData, and read back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from ..stats._types import Array
+from .lazy import readable
+from .names import check_key
+
+
+def _is_record(entry: Any) -> bool:
+    return isinstance(entry, Mapping) and set(entry) == {"params", "names"}
+
+
+def check_module_key(adata: AnnData, key: str) -> None:
+    """Raise unless modules can be stored under `key` without the loss of something else."""
+    ours = _is_record(adata.uns.get(key))
+    taken = {
+        "uns": key in adata.uns,
+        "var": key in adata.var and f"{key}_strength" not in adata.var,
+    }
+    check_key(key, [] if ours else [slot for slot, used in taken.items() if used])
+
+
+def write_modules(
+    adata: AnnData,
+    key: str,
+    genes: Array,
+    labels: Array,
+    strength: Array,
+    scores: Array,
+    params: Mapping[str, Any],
+) -> None:
+    """Store the module of each of `genes`, or −1, and the cells' scores."""
+    names = [f"M{k + 1}" for k in range(scores.shape[1])]
+    codes, strengths = np.full(adata.n_vars, -1), np.full(adata.n_vars, np.nan)
+    codes[genes], strengths[genes] = labels, strength
+    adata.uns = {**adata.uns, key: {"params": dict(params), "names": np.array(names, object)}}
+    adata.var[key] = pd.Categorical.from_codes(codes, pd.Index(names, dtype=str))
+    adata.var[f"{key}_strength"], adata.obsm[f"X_{key}"] = strengths, scores
+
+
+def read_modules(adata: AnnData, key: str) -> tuple[pd.Categorical, Array]:
+    """Return each gene's module and its strength."""
+    var = readable(adata).var
+    if not {key, f"{key}_strength"} <= set(var):
+        raise ValueError(f"No modules are stored as {key!r}. Run scx.tl.gene_modules(adata) first.")
+    return pd.Categorical(var[key]), var[f"{key}_strength"].to_numpy()
+
+
+def were_found_in(adata: AnnData, key: str, network: str, group: str) -> bool:
+    """Tell whether the modules under `key` come from a network."""
+    if not _is_record(entry := adata.uns.get(key)) or key not in readable(adata).var:
+        return False
+    return (entry["params"]["key"], entry["params"].get("group") or "") == (network, group)
