@@ -22,6 +22,7 @@ extensions = [
 ]
 exclude_patterns = ["_build", "**/.ipynb_checkpoints"]
 html_theme, html_title = "furo", f"{project} {release}"
+html_static_path, html_css_files = ["_static"], ["tables.css"]
 
 nitpicky = True
 default_role = "literal"

@@ -61,7 +61,7 @@ def test_imports_run_down_the_layers():
 @pytest.mark.parametrize("name", PUBLIC)
 def test_a_public_function_is_documented(name):
     text = inspect.getdoc(PUBLIC[name])
-    assert f"{name.split('.')[1]}(" in text.split("Examples\n")[1]
+    assert f"scx.{name}(" in text.split("Examples\n")[1]
     headings = [line for line in text.split("Returns\n")[0].splitlines() if line[:1].isalpha()]
     described = {word for line in headings for word in line.split(", ")}
     assert set(inspect.signature(PUBLIC[name]).parameters) <= described

@@ -21,7 +21,8 @@ def pbmc() -> AnnData:
 
     Examples
     --------
-    >>> pbmc().shape
+    >>> import sc_coexpr as scx
+    >>> scx.datasets.pbmc().shape
     (700, 765)
     """
     import scanpy as sc

@@ -125,7 +125,9 @@ def bridge_tt(
 
     Examples
     --------
-    >>> round(float(bridge_tt(0.5, -np.inf, -np.inf)), 8)
+    >>> import numpy as np
+    >>> import sc_coexpr as scx
+    >>> round(float(scx.stats.bridge_tt(0.5, -np.inf, -np.inf)), 8)
     0.33333333
     """
     r, delta_1, delta_2 = np.broadcast_arrays(*checked_arguments("r", r, delta_1, delta_2))

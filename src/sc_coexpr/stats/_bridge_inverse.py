@@ -112,7 +112,9 @@ def bridge_tt_inverse(
 
     Examples
     --------
-    >>> round(float(bridge_tt_inverse(1 / 3, -np.inf, -np.inf)), 4)
+    >>> import numpy as np
+    >>> import sc_coexpr as scx
+    >>> round(float(scx.stats.bridge_tt_inverse(1 / 3, -np.inf, -np.inf)), 4)
     0.5
     """
     arguments = np.broadcast_arrays(*checked_arguments("tau", tau, delta_1, delta_2))

@@ -142,7 +142,8 @@ def kendall_tau(X: Matrix, variant: Literal["a", "b"] = "a", *, n_jobs: int | No
 
     Examples
     --------
-    >>> float(kendall_tau([[0, 1], [0, 2], [1, 4], [2, 3]])[0, 1])
+    >>> import sc_coexpr as scx
+    >>> float(scx.stats.kendall_tau([[0, 1], [0, 2], [1, 4], [2, 3]])[0, 1])
     0.5
     """
     if variant not in ("a", "b"):

@@ -145,7 +145,8 @@ def nearest_correlation(matrix: ArrayLike, *, n_jobs: int | None = None) -> Arra
 
     Examples
     --------
-    >>> nearest_correlation([[1, 1, 0], [1, 1, 1], [0, 1, 1]]).round(3)[0].tolist()
+    >>> import sc_coexpr as scx
+    >>> scx.stats.nearest_correlation([[1, 1, 0], [1, 1, 1], [0, 1, 1]]).round(3)[0].tolist()
     [1.0, 0.761, 0.157]
     """
     with Workers(n_jobs) as workers:

@@ -132,9 +132,12 @@ def voom_test(
 
     Examples
     --------
+    >>> import numpy as np
+    >>> import sc_coexpr as scx
     >>> counts = np.random.default_rng(0).poisson(50, (6, 100))
     >>> counts[3:, 7] *= 4
-    >>> int(voom_test(counts, np.c_[np.ones(6), [0, 0, 0, 1, 1, 1]])["pvalue"].idxmin())
+    >>> design = np.c_[np.ones(6), [0, 0, 0, 1, 1, 1]]
+    >>> int(scx.stats.voom_test(counts, design)["pvalue"].idxmin())
     7
     """
     if normalization not in get_args(Normalization):
