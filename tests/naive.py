@@ -89,7 +89,12 @@ def score_test(u, depth, autocorrelation=()):
     z = 6 * (np.cbrt(1 + skew * t / 2) - 1) / skew + skew / 6
     x = skew * z**3 / 6
     z = np.sqrt(z**2 + np.log(4) * x / np.sqrt(x**2 + 2.4) * z**2 / (z**2 + 1))
-    return np.sign(total) * np.minimum(z, t)
+    sums = [(u[strata == k] ** 8).sum(axis=0) for k in range(strata.max() + 1)]
+    eighth = sum(np.outer(h, h) / m for h, m in zip(sums, np.bincount(strata), strict=True))
+    eighth = eighth / variance**4
+    tail = np.minimum(np.minimum(1 / t**2, eighth / t**8), 0.06)
+    limit = stats.norm.isf(tail / 2) * np.maximum(t / (1.5 * eighth ** (1 / 6)), 1)
+    return np.sign(total) * np.minimum(np.minimum(z, t), limit)
 
 
 def rank(x, s):

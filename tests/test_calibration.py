@@ -46,10 +46,23 @@ def test_independent_genes_give_no_network(pbmc, method, n_cells, law):
         assert np.mean(np.abs(estimates) > 0.9) < 0.001
 
 
-def test_very_rare_genes_give_no_network(method):
-    adata = simulate(200, 2500, top=0.05, bottom=0.01)
+@pytest.mark.parametrize(("n_cells", "n_counts"), [(200, 5), (3000, 1.5), (3000, 5), (30_000, 5)])
+def test_very_rare_genes_give_no_network(method, n_cells, n_counts):
+    mean = n_counts / n_cells
+    adata = simulate(n_cells, 2500 if n_cells < 10_000 else 500, top=2 * mean, bottom=0.4 * mean)
     scx.tl.coexpression(adata, method, depth="depth")
     assert len(scx.get.edges(adata)) <= 3
+
+
+def test_rare_genes_need_more_than_one_shared_cell(method):
+    counts = np.zeros((3000, 4))
+    counts[[5, 100, 200], 0] = counts[[5, 300, 400], 1] = 1
+    counts[1000:2000:200, 2:] = 1
+    adata = AnnData(counts)
+    scx.tl.coexpression(adata, method, depth=simulate(3000, 1).obs["depth"].to_numpy())
+    pvalues = scx.get.matrix(adata, "pvalue").to_numpy()
+    assert pvalues[0, 1] > 1 / 3000  # the least that any test of one meeting can give
+    assert pvalues[2, 3] < 1e-5
 
 
 def test_depths_over_four_decades_give_no_network(method):

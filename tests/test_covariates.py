@@ -136,3 +136,12 @@ def test_rounding_does_not_build_up_over_many_cells():
     design = adata.obs[["half"]].to_numpy(float)
     expected = naive.cscore_adjusted(adata.X.toarray(), np.ones(300_000), design)[0]
     assert_same(network(adata, depth="depth", covariates="half")[0], expected, 3e-5)
+
+
+@pytest.mark.parametrize(("n_cells", "n_batches"), [(24, 8), (48, 16), (100, 20)])
+def test_shrinkage_knows_what_the_covariates_used_up(n_cells, n_batches):
+    adata = simulate(n_cells, 600, bottom=0.3)
+    adata.obs["batch"] = pd.Categorical(np.arange(n_cells) % n_batches)
+    shrunk = network(adata, depth="depth", covariates="batch", shrink=True)[0]
+    plain = scx.get.matrix(scx.tl.coexpression(adata, depth="depth", covariates="batch", copy=True))
+    assert np.mean(upper(shrunk) ** 2) < 0.1 * np.mean(upper(plain) ** 2)

@@ -100,7 +100,8 @@ def cscore_adjusted(
         DepthNodes(sample.depth), size[back], fit.variance[back], fit.shape, converged
     )
     inverse_sd = (np.where(undefined, np.inf, fit.variance) ** -0.5).astype(np.float32)
-    noise, inverse_total = genes.noise() if options.shrink else (None, inverse_sd)
+    free = 1 - len(fit.coefficients) / len(sample.cells)
+    noise, inverse_total = genes.noise(free) if options.shrink else (None, inverse_sd)
     inverse_total = inverse_total[layout.order].astype(np.float32)
 
     def finish(tile: Tile) -> dict[str, Array]:

@@ -48,14 +48,19 @@ class GeneFit(NamedTuple):
         biological = np.maximum(self.variance, 0)
         return biological / (biological + self.poisson_variance)
 
-    def noise(self) -> tuple[Noise, Array]:
-        """Describe the covariances once their noise is even; also return the factors that do it."""
-        n_cells = float(np.median(self.effective_cells))
-        total = np.maximum(self.variance + self.poisson_variance, 0.05 * self.poisson_variance)
-        total *= np.sqrt(n_cells / self.effective_cells)
-        dispersion, poisson = self.variance / self.mean**2, self.poisson_variance / self.mean**2
-        moderated = moderated_dispersion(dispersion, poisson, self.effective_cells) * self.mean**2
-        return Noise(moderated / total, n_cells), total**-0.5
+    def noise(self, free: float = 1.0) -> tuple[Noise, Array]:
+        """Describe the covariances once their noise is even; also return the factors that do it.
+
+        Covariates leave the share `free` of the degrees of freedom, and so of every residual sum.
+        """
+        effective = self.effective_cells * free
+        variance = (self.variance + self.poisson_variance) / free - self.poisson_variance
+        n_cells = float(np.median(effective))
+        total = np.maximum(variance + self.poisson_variance, 0.05 * self.poisson_variance)
+        total *= np.sqrt(n_cells / effective)
+        dispersion, poisson = variance / self.mean**2, self.poisson_variance / self.mean**2
+        moderated = moderated_dispersion(dispersion, poisson, effective) * self.mean**2
+        return Noise(moderated / total, n_cells), (total * free) ** -0.5
 
 
 def weight(depth: Array, damping: Array) -> Array:

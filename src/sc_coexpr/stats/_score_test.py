@@ -13,6 +13,8 @@ from ._types import Array
 
 _N_STRATA = 10
 _MIN_STRATUM = 20
+_LEAST_VARIANCE = 1e-3
+"""Two rare genes that share no stratum have hardly any variance: rounding is no evidence."""
 
 
 def depth_strata(depth: Array) -> Array:
@@ -38,10 +40,10 @@ def depth_strata(depth: Array) -> Array:
 
 
 class ScorePowers:
-    """Each gene's sums by stratum: of its scores, their squares, cubes and trend multiples."""
+    """Each gene's sums by stratum: of four powers of its scores, and of their trend multiples."""
 
     def __init__(self, n_genes: int, n_strata: int) -> None:
-        self.sums = np.zeros((n_panels(n_genes), n_strata, 4, PANEL))
+        self.sums = np.zeros((n_panels(n_genes), n_strata, 5, PANEL))
 
     def add(self, strata: Array, trend: Array, scores: Array, panel: int) -> None:
         """Take in one panel of the scores of a block of cells."""
@@ -82,18 +84,29 @@ class ScoreTest:
         the long side's p is not twice its tail, but 1 + e^−x times it. In closed form, and a little
         on the safe side, z² grows by log 4 · x / sqrt(x² + 2.4) · z² / (z² + 1). z never exceeds t.
 
+        That tail is too thin where one cell alone can give t, as when two very rare genes meet
+        once. So p is at least Markov's bound, the least of 1 / t², H / t⁸ and 0.06. Here
+        H = Σ h_j h_k / (m sd⁸), with h = Σ u⁸, so that H / t⁸ is the chance of such a meeting if t
+        is the largest one. Past t = 1.5 H^⅙ it takes several, and the limit on z grows with t.
+
         Scores of cells d apart in depth order may have the `autocorrelation` ρ_d, for d from 1.
         Each such couple of cells adds ρ_d² times the two genes' variances there to that of T.
         """
         size = self._size[:, None].astype(np.float64)
-        total, squares, cubes, trend = from_panels(powers.sums, self._n_genes).swapaxes(0, 1)
+        total, squares, cubes, eighths, trend = from_panels(powers.sums, self._n_genes).swapaxes(
+            0, 1
+        )
         mean = total / size
         a = np.maximum(squares - total * mean - trend**2, 0)
         b = cubes - 3 * mean * squares + 2 * total * mean**2
         # Scores that vary by rounding alone say nothing.
         varies = a.sum(axis=0) > 1e-10 * squares.sum(axis=0)
         scale = varies / np.sqrt(np.where(varies, a.sum(axis=0), 1))
-        a, b, scale = a * scale**2, b * scale**3, scale.astype(np.float32)
+        # With this, T has a variance near 1, and its eighth moment stays within float32.
+        scale *= len(self.strata) ** 0.25
+        a, b, h, scale = a * scale**2, b * scale**3, eighths * scale**8, scale.astype(np.float32)
+        h[h < 1e-12] = 0
+        eighth = LowRank(h, h / size)
         centring = LowRank(-np.vstack([total, trend]), np.vstack([mean, trend]))
         coupling = sparse.diags_array(0.5 / np.maximum(self.df, 1))
         for lag, rho in enumerate(autocorrelation, 1):
@@ -104,15 +117,11 @@ class ScoreTest:
         variance = LowRank(a, coupling @ a + coupling.T @ a)
         third = LowRank(b, b * size / np.maximum((size - 1) * (size - 2), 1))
 
-        # Two rare genes that share no stratum have hardly any variance: rounding is no evidence.
-        floor = 1e-3 / len(self.strata)
-
         def z(products: Array, tile: Tile) -> Array:
             centring.add_to(products, tile)
             products *= tile.outer(scale)
-            _kernels.scores.skewed_z(
-                products.ravel(), variance[tile].ravel(), third[tile].ravel(), floor
-            )
+            moments = variance[tile].ravel(), third[tile].ravel(), eighth[tile].ravel()
+            _kernels.scores.skewed_z(products.ravel(), *moments, _LEAST_VARIANCE)
             return products
 
         return z
