@@ -124,3 +124,13 @@ def test_groups_and_covariates(adata, tmp_path, capsys):
     assert f"NK/T: {sizes['NK/T']} edges" in capsys.readouterr().out
     written = pd.read_csv(tmp_path / "e.csv")["group"].value_counts().to_dict()
     assert written == {"'=B": sizes["=B"], "NK/T": sizes["NK/T"]}
+
+
+@pytest.mark.filterwarnings("ignore:.*(zarr|Zarr|shard)")
+def test_a_zarr_store_with_counts_in_a_layer(adata, tmp_path, capsys):
+    adata.layers["counts"], adata.X = adata.X, adata.X.log1p()
+    adata.write_zarr(tmp_path / "cells.zarr")
+    assert run(tmp_path / "cells.zarr") == 1
+    assert "pass --layer 'counts'" in capsys.readouterr().err
+    assert run(tmp_path / "cells.zarr", "--layer", "counts") == 0
+    assert "among 90 genes in 300 cells" in capsys.readouterr().out

@@ -252,3 +252,22 @@ def test_a_result_too_large_for_memory_is_refused(method):
     )
     with pytest.raises(MemoryError, match=r"1,000,000 genes takes 8,000.0 GB.*n_top_genes"):
         scx.tl.coexpression(adata, method, n_top_genes=None)
+
+
+def test_natural_mistakes_are_named(adata):
+    adata.raw = adata
+    cut = scx.pp.fit_gamma_params(adata[:, :20], copy=True)
+    scx.tl.coexpression(cut)
+    simulated = scx.tl.simulate_copula(cut, rng=0)
+    for call, message in [
+        (lambda: scx.stats.voom_test(adata, np.ones((300, 1))), "not an AnnData"),
+        (lambda: scx.stats.kendall_tau(adata), "not an AnnData"),
+        (lambda: scx.stats.nearest_correlation(adata), "not an AnnData"),
+        (lambda: scx.tl.coexpression(adata, groupby=adata.obs["depth"]), "not its values"),
+        (lambda: scx.tl.inject_de_signal(adata, groupby=adata.obs["depth"]), "not its values"),
+        (lambda: scx.get.edges(cut, genes="g50"), "Cut from this object"),
+        (lambda: scx.tl.coexpression(cut, targets="g50"), "Cut from this object"),
+        (lambda: scx.pl.real_vs_simulated(simulated, cut), "real cells first"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            call()

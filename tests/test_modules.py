@@ -121,3 +121,18 @@ def test_the_graph_shows_hubs_or_neighbours(found):
     assert len(scx.pl.network(cells, gene, n_genes=10).collections[0].get_segments()) == 9
     with pytest.raises(ValueError, match="no edge"):
         scx.pl.network(cells, max_padj=0)
+
+
+def test_plots_do_not_show_the_modules_of_an_earlier_network(pbmc):
+    def has_bars(adata):
+        return bool(scx.pl.heatmap(adata).child_axes)
+
+    scx.tl.coexpression(pbmc, n_top_genes=200)
+    scx.tl.gene_modules(pbmc)
+    some = pbmc[pbmc.obs["cell_type"] == "Dendritic"].copy()
+    assert has_bars(some)
+    scx.tl.coexpression(some, n_top_genes=200)
+    assert not has_bars(some)
+    scx.tl.coexpression(pbmc, n_top_genes=200, shrink=True)  # the same tests
+    assert has_bars(pbmc)
+    plt.close("all")

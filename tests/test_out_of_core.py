@@ -184,6 +184,12 @@ def test_the_working_copy_is_exact(largest):
     assert (found.astype(np.int64) != counts).nnz == 0
 
 
+def test_array_functions_load_what_they_are_given(cells, outside):
+    design = np.c_[np.ones(900), np.arange(900) % 2]
+    for function in (partial(scx.stats.voom_test, design=design), scx.stats.kendall_tau):
+        assert_same(function(outside.X), function(cells.X), 1e-10)
+
+
 def test_what_a_backed_object_cannot_do(cells, tmp_path):
     cells.write_h5ad(tmp_path / "rows.h5ad")
     rows = ad.read_h5ad(tmp_path / "rows.h5ad", backed="r")

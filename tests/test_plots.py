@@ -6,6 +6,7 @@ from helpers import assert_same, simulate
 from matplotlib import pyplot as plt
 
 import sc_coexpr as scx
+from sc_coexpr.pl._figure import plain_log_ticks
 
 
 @pytest.fixture(autouse=True)
@@ -50,3 +51,31 @@ def test_gene_names_are_not_read_as_mathematics(adata):
     ax = scx.pl.heatmap(adata)
     ax.figure.savefig(io.BytesIO())
     assert r"$\nonsense$" in labels(ax)
+
+
+def test_a_network_around_several_genes_has_a_legend(pbmc):
+    scx.tl.coexpression(pbmc)
+    scx.tl.gene_modules(pbmc)
+    ax = scx.pl.network(pbmc, ["CD79A", "NKG7"], n_genes=12)
+    bold = {text.get_text() for text in ax.texts if text.get_fontweight() == "bold"}
+    assert (bold, len(ax.texts)) == ({"CD79A", "NKG7"}, 12)
+    legend = {text.get_text() for text in ax.get_legend().get_texts()}
+    assert {"positive", *pbmc.var["module"][["CD79A", "NKG7"]]} <= legend
+
+
+def test_all_groups_are_compared_by_default_and_alike(adata):
+    adata.obs["arm"] = np.arange(adata.n_obs) % 3
+    scx.tl.coexpression(adata, groupby="arm")
+    axes = scx.pl.compare_groups(adata)
+    assert [ax.get_title() for ax in axes] == ["0", "1", "2"]
+    assert np.ptp([ax.get_yticklabels()[0].get_fontsize() for ax in axes]) < 1e-9
+
+
+@pytest.mark.parametrize("limits", [(2e-4, 300), (180, 3100), (2e6, 6e7), (0.1, 1e10), (900, 2100)])
+def test_a_log_axis_has_a_few_short_labels(limits):
+    ax = plt.subplots()[1]
+    ax.set(xscale="log", xlim=limits)
+    plain_log_ticks(ax.xaxis)
+    shown = [label.get_text() for label in ax.get_xticklabels()]
+    assert 2 <= len(shown) <= 4
+    assert max(map(len, shown)) <= 5

@@ -11,11 +11,11 @@ from tempfile import TemporaryDirectory
 from typing import NoReturn
 
 import pandas as pd
-from anndata import AnnData, read_h5ad
+from anndata import AnnData, read_h5ad, read_zarr
 
 from . import __version__, datasets, get, pl, tl
-from ._anndata.groups import Label, label_of, title_of
-from ._anndata.stored import StoredNetwork
+from ._anndata.groups import Label, title_of
+from ._anndata.stored import StoredNetwork, stored_groups
 from ._export import TABLE_SUFFIXES, write_edges
 
 _LOAD_UP_TO = 1 << 30
@@ -35,7 +35,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         "file",
         nargs="?",
         type=Path,
-        help="an .h5ad, a 10x .h5 or a 10x folder (default: 700 example blood cells)",
+        help="an .h5ad, a .zarr, a 10x .h5 or a 10x folder (default: 700 example blood cells)",
     )
     add("--method", choices=["cscore", "rank"], default="cscore", help="default: cscore")
     add(
@@ -104,12 +104,14 @@ def _read(path: Path | None) -> AnnData:
     if not path.exists():
         raise ValueError(f"{path} does not exist.")
     if not path.is_dir() and path.suffix.lower() not in (".h5ad", ".h5"):
-        raise ValueError(f"{path} is not an .h5ad, a 10x .h5 or a 10x folder.")
+        raise ValueError(f"{path} is not an .h5ad, a .zarr, a 10x .h5 or a 10x folder.")
     try:
         # The readers warn of old file formats and repeated names; neither affects the result.
         with warnings.catch_warnings(action="ignore"):
             if path.suffix.lower() == ".h5ad":
                 adata = read_h5ad(path, backed="r" if path.stat().st_size > _LOAD_UP_TO else None)
+            elif path.suffix.lower() == ".zarr":
+                adata = read_zarr(path)
             else:
                 import scanpy as sc
 
@@ -157,7 +159,7 @@ def _run(args: argparse.Namespace) -> None:
     adata = _read(args.file)
     names = "method flavor shrink se layer depth groupby covariates targets n_top_genes n_jobs"
     tl.coexpression(adata, **{name: getattr(args, name) for name in names.split()})
-    groups = [label_of(row) or None for row in adata.uns["coexpr"].get("groups", [()])]
+    groups: list[Label | None] = [*stored_groups(adata, "coexpr")] or [None]
     tables = [get.edges(adata, group=group, max_padj=args.max_padj) for group in groups]
     labelled = (
         table.assign(group=title_of(group)) if group else table
@@ -198,7 +200,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # piped into `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ValueError, TypeError, MemoryError, OSError) as error:
-        _report("error", error)
+        # The library's advice names a parameter, which here is an option.
+        _report("error", str(error).replace("pass layer=", "pass --layer "))
         return 1
     return 0
 

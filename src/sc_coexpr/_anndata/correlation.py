@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from ..stats._nearest import checked_symmetric
 from ..stats._types import Array
@@ -69,8 +68,6 @@ def read_correlation(
 
 
 def _checked(correlation: ArrayLike) -> Array:
-    if sparse.issparse(correlation):
-        correlation = sparse.csr_array(correlation).toarray()
     matrix = checked_symmetric(correlation, "correlation")
     if np.abs(matrix.diagonal() - 1).max(initial=0) > 1e-6:
         raise ValueError("correlation must have 1 on its diagonal; is it a covariance matrix?")

@@ -36,10 +36,11 @@ def column_names(adata: AnnData, columns: Columns) -> list[str]:
     """Return one or several names of `obs` columns as a list."""
     if columns is None:
         return []
-    names = list(dict.fromkeys([columns] if isinstance(columns, str) else columns))
+    is_values = isinstance(columns, pd.Series) and len(columns) == adata.n_obs
+    names: list[Any] = [columns] if isinstance(columns, str) or is_values else list(columns)
     for name in names:
         require("obs column", name, adata.obs.columns)
-    return names
+    return list(dict.fromkeys(names))
 
 
 def read_groups(adata: AnnData, groupby: Columns) -> dict[Label, Array]:

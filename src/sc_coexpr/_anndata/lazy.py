@@ -7,16 +7,14 @@ from typing import Any
 import pandas as pd
 from anndata import AnnData
 
-from ..stats._sources import is_dask
+from ..stats._sources import in_memory
 
 
 def loaded(value: Any) -> Any:
     """Return a table, an array or an entry of `uns` in memory."""
-    if hasattr(value, "to_memory"):
-        return value.to_memory()
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and not hasattr(value, "to_memory"):
         return {name: loaded(each) for name, each in value.items()}
-    return value.compute() if is_dask(value) else value
+    return in_memory(value)
 
 
 class _WithTables:
@@ -39,8 +37,8 @@ def readable(adata: AnnData) -> AnnData:
     """Return `adata`, or a stand-in whose `obs` and `var` are DataFrames, to read from."""
     if not isinstance(adata, AnnData | _WithTables):
         raise TypeError(f"Expected an AnnData, not {type(adata).__name__}.")
-    in_memory = isinstance(adata.obs, pd.DataFrame) and isinstance(adata.var, pd.DataFrame)
-    return adata if in_memory else _WithTables(adata)
+    is_loaded = isinstance(adata.obs, pd.DataFrame) and isinstance(adata.var, pd.DataFrame)
+    return adata if is_loaded else _WithTables(adata)
 
 
 def updatable(adata: AnnData, *, copy: bool) -> AnnData:

@@ -8,8 +8,10 @@ import pandas as pd
 from anndata import AnnData
 
 from ..stats._types import Array
+from .groups import title_of
 from .lazy import readable
 from .names import check_key
+from .stored import StoredNetwork
 
 
 def _is_record(entry: Any) -> bool:
@@ -18,12 +20,16 @@ def _is_record(entry: Any) -> bool:
 
 def check_module_key(adata: AnnData, key: str) -> None:
     """Raise unless modules can be stored under `key` without the loss of something else."""
-    ours = _is_record(adata.uns.get(key))
-    taken = {
-        "uns": key in adata.uns,
-        "var": key in adata.var and f"{key}_strength" not in adata.var,
-    }
-    check_key(key, [] if ours else [slot for slot, used in taken.items() if used])
+    slots = {"uns": key}
+    if f"{key}_strength" not in adata.var:
+        slots |= {"var": key, "obsm": f"X_{key}"}
+    check_key(adata, key, {} if _is_record(adata.uns.get(key)) else slots)
+
+
+def network_record(network: StoredNetwork) -> dict[str, str | None]:
+    """Return the parameters that say which network modules are found in."""
+    group = title_of(network.label) or None
+    return {"key": network.key, "group": group, "network": network.fingerprint}
 
 
 def write_modules(
@@ -52,8 +58,11 @@ def read_modules(adata: AnnData, key: str) -> tuple[pd.Categorical, Array]:
     return pd.Categorical(var[key]), var[f"{key}_strength"].to_numpy()
 
 
-def were_found_in(adata: AnnData, key: str, network: str, group: str) -> bool:
-    """Tell whether the modules under `key` come from a network."""
+def were_found_in(adata: AnnData, key: str, network: StoredNetwork) -> bool:
+    """Tell whether the modules under `key` come from `network`, and not from an earlier one."""
     if not _is_record(entry := adata.uns.get(key)) or key not in readable(adata).var:
         return False
-    return (entry["params"]["key"], entry["params"].get("group") or "") == (network, group)
+    here = network_record(network)
+    # Files that were saved by 0.1 have no fingerprint.
+    there = {"group": None, "network": here["network"], **entry["params"]}
+    return all(there[name] == value for name, value in here.items())

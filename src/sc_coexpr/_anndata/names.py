@@ -1,11 +1,12 @@
 """Looking up what users name, with errors that say what they could have meant."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 
 from ..stats._types import Array
 
@@ -42,6 +43,8 @@ def unknown(kind: str, name: Any, known: Iterable[Any], advice: str = "") -> Unk
 
 def require(kind: str, name: Any, known: Collection[Any]) -> None:
     """Raise unless `name` is among `known`."""
+    if isinstance(name, pd.Series):
+        raise ValueError(f"Pass the name of the {kind}, not its values.")
     if not isinstance(name, str) or name not in known:
         raise unknown(kind, name, known)
 
@@ -52,15 +55,16 @@ def require_integer(name: str, value: Any, least: int) -> None:
         raise ValueError(f"{name} must be an integer from {least} up, not {value!r}.")
 
 
-def check_key(key: str, taken_in: Sequence[str]) -> None:
-    """Raise unless anndata can save results under `key`, and no slot has something else there."""
+def check_key(adata: AnnData, key: str, unused: Mapping[str, str]) -> None:
+    """Raise unless anndata can save results under `key`, and each slot's `unused` name is so."""
     if not isinstance(key, str) or key in ("", ".", "..") or "/" in key or "\\" in key:
         raise ValueError(f"key_added must be a name without slashes, or saving fails: {key!r}")
-    if taken_in:
-        raise ValueError(
-            f"key_added={key!r} would overwrite adata.{taken_in[0]}[{key!r}], which is no earlier "
-            "result of this function. Pass another key_added, or delete that entry."
-        )
+    for slot, name in unused.items():
+        if name in getattr(adata, slot):
+            raise ValueError(
+                f"key_added={key!r} would overwrite adata.{slot}[{name!r}], which is no earlier "
+                "result of this function. Pass another key_added, or delete that entry."
+            )
 
 
 def require_number(name: str, value: Any, lowest: float, highest: float = np.inf) -> None:
@@ -109,6 +113,18 @@ def gene_mask(var_names: pd.Index, genes: str | Iterable[str]) -> Array:
     mask = np.asarray(var_names.isin(wanted))
     require_unique(var_names[mask])
     return mask
+
+
+def named_genes(adata: AnnData, genes: str | Iterable[str]) -> Array:
+    """Flag the genes that are named, and tell one that was cut from one that is misspelt."""
+    wanted = pd.Index([genes] if isinstance(genes, str) else list(genes), dtype=object)
+    missing = wanted[~wanted.isin(adata.var_names)]
+    if len(missing) and adata.raw is not None and missing.isin(adata.raw.var_names).all():
+        raise UnknownNameError(
+            f"Cut from this object, and now only in .raw: {listing(missing)}. To test a gene, keep "
+            "it when you cut genes, or run on the counts from before the cut."
+        )
+    return gene_mask(adata.var_names, wanted)
 
 
 def along(index: pd.Index, values: Any, name: str, axis: str) -> pd.Series:

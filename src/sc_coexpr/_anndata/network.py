@@ -46,8 +46,8 @@ def is_network(entry: Any) -> bool:
 
 def check_network_key(adata: AnnData, key: str) -> None:
     """Raise unless a network can be stored under `key` without the loss of something else."""
-    taken = {"uns": key in adata.uns, "varp": key in adata.varp and f"{key}_z" not in adata.varp}
-    check_key(key, [] if is_network(adata.uns.get(key)) else [s for s in taken if taken[s]])
+    slots = {"uns": key} | ({} if f"{key}_z" in adata.varp else {"varp": key})
+    check_key(adata, key, {} if is_network(adata.uns.get(key)) else slots)
 
 
 def check_size(samples: Iterable[Sample], n_vars: int, n_stored: int, n_working: int = 0) -> None:

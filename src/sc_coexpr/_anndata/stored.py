@@ -1,5 +1,6 @@
 """Reading a network back from an AnnData; `network` says how it is laid out."""
 
+import zlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -12,7 +13,7 @@ from ..stats._fdr import FdrTable
 from ..stats._types import Array, Matrix
 from .groups import Label, label_of, title_of
 from .lazy import loaded, readable
-from .names import gene_mask, listing, require_unique, unknown
+from .names import listing, named_genes, require_unique, unknown
 from .network import FORMAT_VERSION, is_network, prefix_of, slot_of
 
 
@@ -35,6 +36,12 @@ def _find_group(key: str, entry: Mapping[str, Any], group: Any) -> tuple[int | N
     return labels.index(label), label
 
 
+def stored_groups(adata: AnnData, key: str) -> list[Label]:
+    """Return the groups that have a network under `key`."""
+    entry = adata.uns.get(key)
+    return [label_of(row) for row in loaded(entry.get("groups", []))] if is_network(entry) else []
+
+
 class StoredNetwork:
     """A network in an AnnData, over the tested genes that the object still has.
 
@@ -52,6 +59,7 @@ class StoredNetwork:
         if entry["format_version"] > FORMAT_VERSION:
             raise ValueError(f"Network {key!r} was saved by a newer sc_coexpr. Upgrade to read it.")
         number, self.label = _find_group(key, entry, group)
+        self.key = key
         self._adata, self._prefix = adata, prefix_of(key, number)
         self._title = f"{key!r}" + (f" of {title_of(self.label)}" if self.label else "")
         self.params: Mapping[str, Any] = entry["params"]
@@ -76,6 +84,11 @@ class StoredNetwork:
         require_unique(self.names)
         self.undefined: Array = self.by_gene["undefined"]
         self.rows = np.flatnonzero(self.by_gene.get("target", self.by_gene["tested"]))
+
+    @property
+    def fingerprint(self) -> str:
+        """What tells these tests from those of other cells, genes or settings."""
+        return f"{zlib.crc32(np.asarray(self.fdr.padj).tobytes()):08x}"
 
     @property
     def missing(self) -> Array:
@@ -117,7 +130,7 @@ class StoredNetwork:
 
     def locate(self, genes: str | Iterable[str]) -> Array:
         """Return the columns of the named genes, in `var` order."""
-        named = gene_mask(self._adata.var_names, genes)
+        named = named_genes(self._adata, genes)
         columns = np.flatnonzero(named[self.genes])
         named[self.genes] = False
         if named.any():

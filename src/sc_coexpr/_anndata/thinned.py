@@ -39,11 +39,8 @@ def check_layer_key(adata: AnnData, key: str, layer: str | None) -> None:
     """Raise unless a new layer can be stored under `key` without the loss of other counts."""
     if key == layer:
         raise ValueError(f"key_added={key!r} would overwrite the counts that are thinned.")
-    taken = {
-        "layers": key in adata.layers and f"{key}_depth" not in adata.obs,
-        "uns": key in adata.uns and not _is_record(adata.uns[key]),
-    }
-    check_key(key, [slot for slot in taken if taken[slot]])
+    slots = {} if f"{key}_depth" in adata.obs else {"layers": key}
+    check_key(adata, key, slots | ({} if _is_record(adata.uns.get(key)) else {"uns": key}))
 
 
 def thinned_layer(

@@ -48,10 +48,14 @@ def plain_log_ticks(axis: "Axis") -> None:
     """Label a log axis with a few plain numbers; matplotlib's overlap on a narrow range."""
     from matplotlib import ticker
 
-    decades = np.ptp(np.log10(axis.get_view_interval()))
-    steps = (1, 2, 5) if decades < 2 else (1,)
-    axis.set_major_locator(ticker.LogLocator(subs=steps, numticks=6))
-    axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    low, high = axis.get_view_interval()
+    decades = 10.0 ** np.arange(np.floor(np.log10(low)), np.log10(high))
+    ladders = [np.outer(decades, steps).ravel() for steps in (range(1, 10), (1, 2, 5), (1, 3))]
+    ladders += [decades[np.log10(decades).round() % step == 0] for step in range(1, 9)]
+    visible = [ticks[(ticks >= low) & (ticks <= high)] for ticks in ladders]
+    ticks = next((each for each in visible if len(each) <= 4), visible[-1])
+    short = ticker.EngFormatter(sep="")
+    axis.set_ticks(ticks, [short(tick) if tick >= 1000 else f"{tick:g}" for tick in ticks])
     axis.set_minor_formatter(ticker.NullFormatter())
 
 

@@ -9,7 +9,7 @@ from anndata import AnnData
 
 from .._anndata.groups import title_of
 from .._anndata.names import require_integer
-from .._anndata.stored import StoredNetwork
+from .._anndata.stored import StoredNetwork, stored_groups
 from ..stats._types import Array
 from ._figure import panels
 from ._modules import Modules
@@ -69,7 +69,7 @@ def heatmap(
     """
     network = StoredNetwork(adata, key, group)
     network.require("A heatmap", correlations=False)
-    found = Modules(adata, network, key, modules)
+    found = Modules(adata, network, modules)
     rows = (
         _strongest(_evidence(network), found.codes, n_genes)
         if genes is None
@@ -81,7 +81,8 @@ def heatmap(
     side = _side(len(rows))
     with panels(ax, show, size=(side + 1, side)) as (ax,):
         label = "Change in correlation" if network.is_differential else _scale_label(network)
-        _draw(ax, _values(network, "estimate", rows), network.names[rows], label)
+        _draw(ax, _values(network, "estimate", rows), network.names[rows])
+        _colour_bar([ax], label)
         if (found.codes[rows] >= 0).any():
             _module_bars(ax, found, rows)
         title = f"{len(rows):,} of {len(network.names):,} tested genes"
@@ -108,7 +109,7 @@ def compare_groups(
     adata
         An object that :func:`sc_coexpr.tl.coexpression` has run on with `groupby`.
     groups
-        The groups. Leave it out for a differential network, whose two conditions are then drawn.
+        By default, all of them; or for a differential network, its two conditions.
     key, genes, n_genes, ax, show
         As in :func:`heatmap`, among the genes that every group tested, with one Axes a group.
 
@@ -125,6 +126,7 @@ def compare_groups(
     >>> len(scx.pl.compare_groups(adata, ["Dendritic", "CD19+ B"], show=False))
     2
     """
+    groups = (stored_groups(adata, key) or None) if groups is None else groups
     if groups is None and (network := StoredNetwork(adata, key)).is_differential:
         sides = [(network, f"corr_{s}", network.params[s]) for s in ("reference", "group")]
     elif groups is None or isinstance(groups, str) or len(groups) < 2:
@@ -148,9 +150,9 @@ def compare_groups(
     side = min(_side(len(names)), 6.5)
     with panels(ax, show, len(sides), size=(side + 0.5, side)) as axes:
         for panel, values, (_, _, title) in zip(axes, matrices, sides, strict=True):
-            label = _scale_label(first) if panel is axes[-1] else None
-            _draw(panel, values[np.ix_(order, order)], names[order], label)
+            _draw(panel, values[np.ix_(order, order)], names[order])
             panel.set_title(title, parse_math=False)
+        _colour_bar(axes, _scale_label(first))
     return axes
 
 
@@ -194,23 +196,26 @@ def _cluster_order(correlation: Array) -> Array:
     return leaves_list(linkage(distance, "average", optimal_ordering=len(correlation) <= 300))
 
 
-def _draw(ax: "Axes", values: Array, names: pd.Index, scale_label: str | None) -> None:
+def _draw(ax: "Axes", values: Array, names: pd.Index) -> None:
     from matplotlib import colormaps
 
     colours = colormaps["RdBu_r"].with_extremes(bad="0.8")
     # Many genes share a pixel, which must not turn grey for one that is undefined.
     crowded = len(values) > 300
-    image = ax.imshow(
+    ax.imshow(
         values, cmap=colours, vmin=-1, vmax=1, interpolation_stage="rgba" if crowded else "data"
     )
-    if scale_label:
-        ax.figure.colorbar(image, ax=ax, shrink=0.5, ticks=[-1, -0.5, 0, 0.5, 1], label=scale_label)
-    size = min(0.85 * min(ax.bbox.size) * 72 / ax.figure.dpi / len(names), 10)
+    size = min(0.8 * min(ax.bbox.size) * 72 / ax.figure.dpi / len(names), 10)
     shown = names.tolist() if size >= _SMALLEST_FONT else []
     ax.set_xticks(range(len(shown)), shown, rotation=90, fontsize=size, parse_math=False)
     ax.set_yticks(range(len(shown)), shown, fontsize=size, parse_math=False)
     ax.tick_params(length=0)
     ax.grid(visible=False)
+
+
+def _colour_bar(axes: "list[Axes]", label: str) -> None:
+    ticks = [-1, -0.5, 0, 0.5, 1]
+    axes[0].figure.colorbar(axes[0].images[-1], ax=axes, shrink=0.5, ticks=ticks, label=label)
 
 
 def _module_bars(ax: "Axes", modules: Modules, rows: Array) -> None:

@@ -3,10 +3,14 @@
 import numpy as np
 from anndata import AnnData
 
-from .._anndata.groups import title_of
 from .._anndata.modules import read_modules, were_found_in
 from .._anndata.stored import StoredNetwork
 from ..stats._types import Array
+
+_COLOURS = [
+    *(f"C{k}" for k in range(10) if k != 7),  # C7 is grey
+    *("navy", "gold", "lightgreen", "lightsalmon", "thistle", "tan", "magenta", "lightblue"),
+]
 
 
 class Modules:
@@ -15,8 +19,8 @@ class Modules:
     With no `name`, these are the modules that were found in this very network, if any.
     """
 
-    def __init__(self, adata: AnnData, network: StoredNetwork, key: str, name: str | None) -> None:
-        if name is None and were_found_in(adata, "module", key, title_of(network.label)):
+    def __init__(self, adata: AnnData, network: StoredNetwork, name: str | None) -> None:
+        if name is None and were_found_in(adata, "module", network):
             name = "module"
         self.codes = np.full(len(network.genes), -1)
         self.names: list[str] = []
@@ -27,7 +31,6 @@ class Modules:
 
     def colours(self, genes: Array) -> list[str]:
         """Return a colour for each of `genes`; grey for those in no module."""
-        # C7 is grey.
         return [
-            "0.85" if code < 0 else f"C{code % 9 + (code % 9 >= 7)}" for code in self.codes[genes]
+            "0.85" if code < 0 else _COLOURS[code % len(_COLOURS)] for code in self.codes[genes]
         ]

@@ -1,5 +1,7 @@
 """A small network, drawn as a graph."""
 
+import textwrap
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 _EDGES_A_GENE = 3
 _MOST_NAMES = 60
+_EDGE_COLOURS = "#c44e52", "#4c72b0"
 
 
 def _apart(x: Array, y: Array) -> list[int]:
@@ -33,9 +36,36 @@ def _apart(x: Array, y: Array) -> list[int]:
     return chosen
 
 
+def _kept(pairs: Array, centres: list[str]) -> Array:
+    """Flag each gene's strongest few edges, and its strongest to any of the `centres`."""
+    ends, to_centre = pd.Series(pairs.ravel()), np.isin(pairs[:, ::-1], centres).ravel()
+    kept = ends.groupby([ends, to_centre]).cumcount() < np.where(to_centre, 1, _EDGES_A_GENE)
+    return kept.to_numpy().reshape(-1, 2).any(axis=1)
+
+
+def _legend(ax: "Axes", z: Array, genes: Array, modules: Modules, is_differential: bool) -> None:
+    from matplotlib.lines import Line2D
+
+    signs = ("rose", "fell") if is_differential else ("positive", "negative")
+    handles = [
+        Line2D([], [], color=colour, label=label)
+        for colour, label, drawn in zip(_EDGE_COLOURS, signs, (z > 0, z < 0), strict=True)
+        if drawn.any()
+    ]
+    codes, firsts = np.unique(modules.codes[genes], return_index=True)
+    handles += [
+        Line2D([], [], color=colour, marker="o", linestyle="", label=modules.names[code])
+        for code, colour in zip(codes, modules.colours(genes[firsts]), strict=True)
+        if code >= 0
+    ]
+    ax.legend(
+        handles=handles, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=8
+    )
+
+
 def network(
     adata: AnnData,
-    gene: str | None = None,
+    gene: str | Iterable[str] | None = None,
     *,
     key: str = "coexpr",
     group: Any = None,
@@ -55,8 +85,8 @@ def network(
     adata
         An object that :func:`sc_coexpr.tl.coexpression` has run on.
     gene
-        Draw this gene and its strongest neighbours. By default, the genes with the most evidence
-        over all their edges are drawn.
+        Draw this gene, or these, and their strongest neighbours. By default, the genes with the
+        most evidence over all their edges are drawn.
     n_genes
         How many genes.
     key, group, max_padj
@@ -77,19 +107,20 @@ def network(
     """
     import networkx as nx
     from matplotlib.collections import LineCollection
+    from matplotlib.patheffects import withStroke
 
     require_integer("n_genes", n_genes, 2)
     stored = StoredNetwork(adata, key, group)
-    table = edges(adata, key=key, group=group, genes=gene, max_padj=max_padj)
+    centres = [] if gene is None else [gene] if isinstance(gene, str) else list(gene)
+    table = edges(adata, key=key, group=group, genes=centres or None, max_padj=max_padj)
     if table.empty:
         raise ValueError(f"There is no edge to draw at max_padj={max_padj}.")
     ends = pd.concat([table["gene_1"], table["gene_2"]], ignore_index=True)
-    hubs = pd.Series(np.tile(table["z"].abs(), 2)).groupby(ends).sum().nlargest(n_genes).index
+    evidence = pd.Series(np.tile(table["z"].abs(), 2)).groupby(ends).sum()
+    hubs = evidence.mask(evidence.index.isin(centres), np.inf).nlargest(n_genes).index
     table = edges(adata, key=key, group=group, genes=hubs, max_padj=max_padj)
     table = table[table["gene_1"].isin(hubs) & table["gene_2"].isin(hubs)]
-    ends = table[["gene_1", "gene_2"]].to_numpy().ravel()
-    kept = (pd.Series(ends).groupby(ends).cumcount().to_numpy() < _EDGES_A_GENE) | (ends == gene)
-    table = table[kept.reshape(-1, 2).any(axis=1)]
+    table = table[_kept(table[["gene_1", "gene_2"]].to_numpy(), centres)]
 
     graph = nx.from_pandas_edgelist(table, "gene_1", "gene_2")
     graph.add_nodes_from(hubs)
@@ -98,17 +129,19 @@ def network(
     places = nx.spring_layout(
         graph, k=2 / np.sqrt(len(hubs)), seed=0, iterations=200 if len(hubs) < 200 else 50
     )
-    found, side = Modules(adata, stored, key, modules), float(np.clip(np.sqrt(len(hubs)), 4.5, 9))
-    with panels(ax, show, size=(side + 1, side)) as (ax,):
+    found, side = Modules(adata, stored, modules), float(np.clip(np.sqrt(len(hubs)), 4.5, 9))
+    with panels(ax, show, size=(side + 1.8, side)) as (ax,):
         lines = LineCollection(
             [(places[a], places[b]) for a, b in zip(table["gene_1"], table["gene_2"], strict=True)],
-            colors=np.where(table["z"] > 0, "#c44e52", "#4c72b0").tolist(),
+            colors=np.where(table["z"] > 0, *_EDGE_COLOURS).tolist(),
             linewidths=0.4 + 1.8 * table["estimate"].abs().fillna(0) * min(60 / len(hubs), 1),
             alpha=0.45,
         )
         ax.add_collection(lines)
         x, y = np.transpose([places[name] for name in hubs])
-        colours = found.colours(stored.names.get_indexer(hubs))
+        genes = stored.names.get_indexer(hubs)
+        colours = found.colours(genes)
+        _legend(ax, table["z"].to_numpy(), genes, found, stored.is_differential)
         ax.scatter(
             x,
             y,
@@ -119,10 +152,6 @@ def network(
             zorder=2,
         )
         for name in hubs[_apart(x, y) if len(hubs) > _MOST_NAMES else slice(None)]:
-            style: dict[str, Any] = {
-                "fontsize": 8,
-                "fontweight": "bold" if name == gene else "normal",
-            }
             ax.annotate(
                 name,
                 places[name],
@@ -130,9 +159,13 @@ def network(
                 textcoords="offset points",
                 ha="center",
                 parse_math=False,
-                **style,
+                fontsize=8,
+                fontweight="bold" if name in centres else "normal",
+                path_effects=[withStroke(linewidth=2, foreground="white")],
             )
-        title = "Hubs" if gene is None else f"Neighbours of {gene}"
+        title = f"Neighbours of {textwrap.shorten(', '.join(centres), 40)}" if centres else "Hubs"
+        if stored.is_differential:
+            title += ": change from {reference} to {group}".format(**stored.params)
         ax.set_title(
             f"{title} in {title_of(stored.label)}" if stored.label else title, parse_math=False
         )

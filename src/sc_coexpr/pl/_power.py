@@ -147,7 +147,7 @@ def estimated_effects(
     'True log2 effect'
     """
     truth = read_effects(adata, key)
-    if estimates is None:
+    if by_voom := estimates is None:
         estimates = voom_test(*read_injected(adata, key))["log2fc"]
     found = along(adata.var_names, estimates, "estimates", "gene").to_numpy(np.float64)
     both = np.concatenate([truth, found[np.isfinite(found)]])
@@ -155,5 +155,11 @@ def estimated_effects(
         dots(ax, truth[truth == 0], found[truth == 0], color="0.5")
         dots(ax, truth[truth != 0], found[truth != 0], color="C0")
         diagonal(ax, both.min(), both.max())
+        for label, colour in (("with an effect", "C0"), ("null", "0.5")):
+            ax.plot([], [], "o", color=colour, label=label)
+        ax.legend(loc="upper left", frameon=False, fontsize="small", handletextpad=0.3)
+        if by_voom:
+            flat = truth @ found < 0.7 * truth @ truth
+            ax.set_title("Low counts draw voom toward 0" if flat else "voom", size="medium")
         ax.set(xlabel="True log2 effect", ylabel="Estimated log2 fold change")
     return ax

@@ -129,6 +129,8 @@ def real_vs_simulated(
     4
     """
     real, simulated = readable(real), readable(simulated)
+    if "simulation" in real.uns and "simulation" not in simulated.uns:
+        raise ValueError("The first object is the simulated one. Pass the real cells first.")
     genes = real.var_names[allowed_genes(real, mask_var) & real.var_names.isin(simulated.var_names)]
     require_unique(genes)
     require_unique(simulated.var_names[simulated.var_names.isin(genes)])
@@ -162,7 +164,6 @@ def real_vs_simulated(
                 weights=shares,
                 histtype="step",
                 color=colour,
-                label=name,
             )
             spread.plot([], [], "o", color=colour, label=name)
         spread.set(
@@ -171,8 +172,7 @@ def real_vs_simulated(
         sums.set(xscale="log", xlabel="Total over these genes", ylabel="Share", title="Cells")
         for axis in (spread.xaxis, spread.yaxis, sums.xaxis):
             plain_log_ticks(axis)
-        for panel in (spread, sums):
-            panel.legend(frameon=False, fontsize="small")
+        spread.legend(frameon=False, fontsize="small", handletextpad=0.3)
 
         dots(zeros, moments["real"][2], moments["simulated"][2], color="0.2")
         diagonal(zeros, 0, 1)

@@ -9,6 +9,7 @@ from scipy import sparse
 from . import _kernels
 from ._memory import require_memory
 from ._pairs import Layout, PairMatrix, Tile
+from ._sources import as_matrix
 from ._types import Array, Matrix
 from ._workers import Workers
 
@@ -148,7 +149,7 @@ def kendall_tau(X: Matrix, variant: Literal["a", "b"] = "a", *, n_jobs: int | No
     """
     if variant not in ("a", "b"):
         raise ValueError(f"variant must be 'a' or 'b', not {variant!r}.")
-    matrix = X if sparse.issparse(X) else np.asarray(X)
+    matrix = as_matrix(X, "X")
     if matrix.ndim != 2 or matrix.shape[0] < 2:
         raise ValueError(f"X must be a matrix of at least 2 rows; its shape is {matrix.shape}.")
     if matrix.dtype.kind not in "biuf":

@@ -5,9 +5,11 @@ The answer is X(y), the positive part of A + diag(y), for the y that gives it a 
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from ._blas import one_blas_thread, product
 from ._memory import require_memory
+from ._sources import as_matrix
 from ._types import Array
 from ._workers import Workers
 
@@ -21,7 +23,8 @@ _MAX_STEPS = 200
 
 def checked_symmetric(matrix: ArrayLike, name: str) -> Array:
     """Return a float64 copy of a finite square matrix that is symmetric but for rounding."""
-    values = np.asarray(matrix, np.float64)
+    given = as_matrix(matrix, name)
+    values = np.asarray(given.toarray() if sparse.issparse(given) else given, np.float64)
     if values.ndim != 2 or values.shape[0] != values.shape[1]:
         raise ValueError(f"{name} must be square; its shape is {values.shape}.")
     if not np.isfinite(values).all():

@@ -34,6 +34,21 @@ def is_dask(matrix: Matrix) -> bool:
     return hasattr(matrix, "__dask_graph__") and hasattr(matrix, "chunks")
 
 
+def in_memory(value: Any) -> Any:
+    """Load a lazy or backed array or table; return anything else as it is."""
+    if hasattr(value, "to_memory"):
+        return value.to_memory()
+    return value.compute() if is_dask(value) else value
+
+
+def as_matrix(values: Any, name: str) -> Matrix:
+    """Return what a user passed for a matrix as a sparse one or an array."""
+    if hasattr(values, "obs_names"):
+        raise TypeError(f"{name} must be a matrix, not an AnnData. Pass its .X, or a layer.")
+    values = in_memory(values)
+    return values if sparse.issparse(values) else np.asarray(values)
+
+
 @contextmanager
 def _reading(file: Any = None) -> Iterator[None]:
     try:

@@ -10,7 +10,7 @@ from scipy.special import stdtr
 
 from . import _kernels
 from ._moderation import moderate
-from ._sources import is_dask
+from ._sources import as_matrix
 from ._table import Table
 from ._tmm import tmm_factors
 from ._types import Array, Matrix
@@ -142,16 +142,16 @@ def voom_test(
     """
     if normalization not in get_args(Normalization):
         raise ValueError(f"normalization must be 'tmm' or 'total', not {normalization!r}.")
-    if np.ndim(counts) != 2 or np.ndim(design) != 2 or np.shape(design)[0] != np.shape(counts)[0]:
+    values, terms = as_matrix(counts, "counts"), as_matrix(design, "design").astype(np.float64)
+    if values.ndim != 2 or terms.ndim != 2 or len(terms) != values.shape[0]:
         raise ValueError(
             "counts and design must be matrices with a row for each sample; their shapes are "
-            f"{np.shape(counts)} and {np.shape(design)}."
+            f"{values.shape} and {terms.shape}."
         )
-    values: Matrix = counts.compute() if is_dask(counts) else counts
-    values = values.tocsr() if sparse.issparse(values) else np.asarray(values)
+    values = values.tocsr() if sparse.issparse(values) else values
     if values.dtype.kind not in "biuf":
         values = values.astype(np.float64)
-    table, terms = Table(values), np.asarray(design, np.float64)
+    table = Table(values)
     totals, stored = table.totals, np.asarray(values.data) if table.is_sparse else values
     if not (np.isfinite(totals).all() and stored.min(initial=0) >= 0):
         raise ValueError("counts must be finite and from 0 up.")

@@ -8,9 +8,8 @@ from numpy.typing import ArrayLike
 from .._anndata import logger
 from .._anndata.counts import read_counts
 from .._anndata.depth import parameter_of, read_depth
-from .._anndata.groups import title_of
 from .._anndata.lazy import updatable, writable
-from .._anndata.modules import check_module_key, write_modules
+from .._anndata.modules import check_module_key, network_record, write_modules
 from .._anndata.names import require_integer, require_number
 from .._anndata.stored import StoredNetwork
 from ..stats._module_scores import module_scores
@@ -90,8 +89,7 @@ def gene_modules(
         scores = module_scores(counts.matrix, depths, network.genes, labels, strength, workers)
     logger.info("Found %d modules, of %d genes.", scores.shape[1], (labels >= 0).sum())
     params = {
-        "key": key,
-        "group": title_of(network.label) or None,
+        **network_record(network),
         "min_size": min_size,
         "resolution": resolution,
         "layer": layer,
