@@ -67,6 +67,7 @@ def permutation_moments(u, strata, log_depth=None):
             x = np.c_[np.ones(m), log_depth[strata == stratum]]
             part, df = part - x @ np.linalg.lstsq(x, part)[0], m - 2
         a = (part**2).sum(axis=0)
+        b = np.clip(b, -4 * a**1.5, 4 * a**1.5)
         total = total + part.T @ part
         variance = variance + np.outer(a, a) / df
         third = third + np.outer(b, b) * m / ((m - 1) * (m - 2))
@@ -75,8 +76,13 @@ def permutation_moments(u, strata, log_depth=None):
 
 def score_test(u, depth, autocorrelation=()):
     strata = depth_strata(depth)
+    for i in range(len(depth) - 2, -1, -1):  # no stratum spans more than a factor of 6
+        if strata[i] == strata[i + 1] and depth[strata == strata[i]].max() > 6.00001 * depth[i]:
+            strata[i + 1 :] += 1
+    kept = np.bincount(strata)[strata] > 2
+    u, depth, strata = u[kept], depth[kept], np.unique(strata[kept], return_inverse=True)[1]
     total, variance, third = permutation_moments(u, strata, np.log(depth))
-    variance = variance + 1e-3 * np.outer(np.diag(total), np.diag(total)) / len(u)
+    variance = variance + 1e-3 * np.outer(np.diag(total), np.diag(total)) / len(kept)
     local = np.empty_like(u)
     for cells in (strata == k for k in range(strata.max() + 1)):
         alone = permutation_moments(u[cells], strata[cells], np.log(depth[cells]))[0]
@@ -89,7 +95,10 @@ def score_test(u, depth, autocorrelation=()):
     z = 6 * (np.cbrt(1 + skew * t / 2) - 1) / skew + skew / 6
     x = skew * z**3 / 6
     z = np.sqrt(z**2 + np.log(4) * x / np.sqrt(x**2 + 2.4) * z**2 / (z**2 + 1))
-    sums = [(u[strata == k] ** 8).sum(axis=0) for k in range(strata.max() + 1)]
+    sums = [
+        np.minimum((u[cells] ** 8).sum(axis=0), local[cells].sum(axis=0) ** 4)
+        for cells in (strata == k for k in range(strata.max() + 1))
+    ]
     eighth = sum(np.outer(h, h) / m for h, m in zip(sums, np.bincount(strata), strict=True))
     eighth = eighth / variance**4
     tail = np.minimum(np.minimum(1 / t**2, eighth / t**8), 0.06)

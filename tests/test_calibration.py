@@ -85,3 +85,22 @@ def test_planted_modules_are_found(pbmc, method):
     n_true, false_share = true_and_false(method=method)
     assert n_true >= 0.8 * true_and_false(flavor="original")[0] > 500
     assert false_share <= 0.08
+
+
+@pytest.mark.parametrize(
+    ("n_batches", "size", "spread"), [(100, 20, 1), (100, 20, 1.8), (40, 10, 3)]
+)
+def test_small_batches_of_very_uneven_depth_give_no_network(method, n_batches, size, spread):
+    adata = simulate(n_batches * size, 400, bottom=0.03, spread=spread)
+    adata.obs["batch"] = (np.arange(adata.n_obs) % n_batches).astype(str)
+    scx.tl.coexpression(adata, method, depth="depth", covariates="batch", shrink=True)
+    assert len(scx.get.edges(adata)) <= 3
+    assert abs(upper(scx.get.matrix(adata, "unshrunk")).mean()) < 0.05
+
+
+def test_cells_that_all_differ_widely_in_depth_give_no_evidence(method):
+    depth = 8.0 ** np.arange(10)
+    adata = AnnData(np.random.default_rng(0).poisson(depth[:, None] * np.ones(20)))
+    scx.tl.coexpression(adata, method, depth=depth, shrink=True)
+    assert not adata.varp["coexpr_z"].any()
+    assert np.isfinite(adata.varp["coexpr"]).all()

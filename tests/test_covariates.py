@@ -145,3 +145,13 @@ def test_shrinkage_knows_what_the_covariates_used_up(n_cells, n_batches):
     shrunk = network(adata, depth="depth", covariates="batch", shrink=True)[0]
     plain = scx.get.matrix(scx.tl.coexpression(adata, depth="depth", covariates="batch", copy=True))
     assert np.mean(upper(shrunk) ** 2) < 0.1 * np.mean(upper(plain) ** 2)
+
+
+def test_rare_genes_with_a_numeric_covariate_give_no_edges():
+    rng = np.random.default_rng(0)
+    depth, shape = rng.lognormal(0, 0.5, 2500), rng.choice([0.003, 0.03, 1], 1200)
+    level = rng.gamma(shape, np.geomspace(0.05, 0.0005, 1200) / shape, (2500, 1200))
+    adata = ad.AnnData(rng.poisson(depth[:, None] * level))
+    adata.obs["donor"], adata.obs["age"] = rng.choice(list("abcd"), 2500), rng.normal(size=2500)
+    scx.tl.coexpression(adata, depth=depth, covariates=["donor", "age"])
+    assert len(scx.get.edges(adata)) == 0

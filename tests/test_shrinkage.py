@@ -170,3 +170,10 @@ def test_biological_share(method):
     cells = scx.tl.simulate_copula(margins(mean, shape), 50_000, correlation=None, depth=1, rng=0)
     scx.tl.coexpression(cells, method)
     assert_same(cells.var["coexpr_biological_share"], mean / (mean + shape), 0.015)
+
+
+def test_rare_genes_that_meet_by_chance_are_shrunk(method):
+    adata = simulate(2000, 800, top=1, bottom=0.0005)
+    shrunk = upper(network(adata, method, depth="depth", shrink=True)[0])
+    assert np.mean(np.abs(shrunk) > 0.5) < 1e-4
+    assert np.std(shrunk) < 0.03

@@ -21,6 +21,8 @@ from ._pairs import aligned, from_panels, n_panels, padded
 from ._types import Array
 from ._workers import Workers
 
+_LEAST_CELLS = 10
+
 
 def by_panel(values: Array) -> Array:
     """Lay out ``[..., gene]`` as ``[panel, ..., gene]``."""
@@ -132,6 +134,16 @@ class AdjustedFit:
         """Each level's intercept, as ``[level, gene]``."""
         return self.coefficients[self._n_terms :]
 
+    def steady_coefficients(self) -> Array:
+        """Return `coefficients`, less the slopes of genes whose counts lie in a few cells.
+
+        Such slopes are noise, and give the zeros of all those genes a like pattern.
+        """
+        square = self.mean**2 + np.maximum(self.variance, 0) + np.abs(self.mean)
+        n_cells = self.sizes.sum() * self.mean**2 / np.maximum(square, 1e-300)
+        flat = np.vstack([np.zeros((self._n_terms, len(square))), self._flat_means])
+        return flat + np.clip(n_cells / _LEAST_CELLS - 1, 0, 1) * (self.coefficients - flat)
+
     def _dispersion(self) -> Array:
         return self.variance / np.where(self.mean != 0, self.mean**2, np.inf)
 
@@ -145,6 +157,7 @@ class AdjustedFit:
             regression.add(share, level)
         overall, _, slopes = regression.solve()
         if not of_variance:
+            self._flat_means = sums[:, -1, 0] / sums[:, 0, 0]
             explained = sum(sums[:, a, 0] * slope for a, slope in enumerate(slopes, 1))
             self.coefficients = np.vstack([*slopes, (sums[:, -1, 0] - explained) / sums[:, 0, 0]])
         return overall

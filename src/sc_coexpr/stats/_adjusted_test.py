@@ -58,7 +58,7 @@ class _Sums:
         model: tuple[Array, Array],
         trends: Array,
         layout: Layout,
-        n_strata: int,
+        usable: Array,
         counts: Array,
         workers: Workers,
         strata: Array,
@@ -67,7 +67,7 @@ class _Sums:
         *per_cell: Array,
     ) -> None:
         scores, panels = _scores(model, counts, workers, *per_cell), range(len(counts))
-        self.products, self.powers = PairMatrix(layout), ScorePowers(len(layout.order), n_strata)
+        self.products, self.powers = PairMatrix(layout), ScorePowers(len(layout.order), usable)
 
         def detrend(p: int) -> None:
             _kernels.adjusted.project(scores[p], per_cell[1], basis, trends[p], True)
@@ -88,10 +88,11 @@ def adjusted_test(
     """Return the products of the scores, and the function that turns a tile of them into z."""
     fit = AdjustedFit(cells, covariates.by_batch())
     test = ScoreTest(cells.depth, cells.n_genes, covariates.batches)
-    n_terms = len(fit.coefficients) - len(fit.shares)
-    mean_square = np.einsum("c,cg->g", np.r_[np.ones(n_terms), fit.shares], fit.coefficients**2)
+    coefficients = fit.steady_coefficients()
+    n_terms = len(coefficients) - len(fit.shares)
+    mean_square = np.einsum("c,cg->g", np.r_[np.ones(n_terms), fit.shares], coefficients**2)
     model = (
-        by_panel(fit.coefficients),
+        by_panel(coefficients),
         by_panel(np.maximum(fit.variance, 0) / np.maximum(mean_square, 1e-300)),
     )
     usual_depth = (np.bincount(test.strata, cells.depth) / np.bincount(test.strata))[test.strata]
@@ -114,6 +115,6 @@ def adjusted_test(
             trends[:, batch, n_common:] -= np.einsum(
                 "ab,pbk->pak", overlap, trends[:, batch, :n_common]
             )
-    add = partial(_Sums, model, trends, layout, len(test.df))
+    add = partial(_Sums, model, trends, layout, test.usable)
     total = cells.add_up(add, "testing pairs", test.strata, test.trend, basis, *per_cell)
     return total.products, test.finisher(total.powers)

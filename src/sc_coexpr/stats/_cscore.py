@@ -98,7 +98,7 @@ class _Sums:
         n_dense: int,
         fit: GeneFit,
         own_damping: Array,
-        n_strata: int,
+        usable: Array,
         options: Options,
         part: Part,
         workers: Workers,
@@ -111,7 +111,7 @@ class _Sums:
         self.scores = products(fit.mean, own_damping, 0.0 if original else own_damping / fit.mean)
         # With no counts and a mean of −1, the residual is the weight itself.
         self.information = products(-np.ones_like(fit.mean), own_damping) if original else None
-        self.powers = ScorePowers(len(layout.order), n_strata)
+        self.powers = ScorePowers(len(layout.order), usable)
         self.errors = ErrorSums(fit, nodes, layout, n_dense) if options.se else None
         for cells, block in part.blocks(workers, "summing pairs", layout.order):
             depth = part.depth[cells]
@@ -135,7 +135,8 @@ class _Sums:
 
         def score(panel: int) -> None:
             self.scores.fill(depth, block, residuals, panel)
-            self.powers.add(strata, trend, residuals.panels, panel)
+            if not self.information:
+                self.powers.add(strata, trend, residuals.panels, panel)
 
         workers.map(score, panels)
         self.scores.add(residuals, basis, workers)
@@ -173,7 +174,7 @@ def cscore(sample: Sample, options: Options, workers: Workers) -> Network:
 
     n_dense = n_panels(int(np.sum(dense | sample.targets)))
     test = ScoreTest(sample.depth, len(order), sample.batches)
-    add = partial(_Sums, nodes, layout, n_dense, fit, own_damping, len(test.df), options)
+    add = partial(_Sums, nodes, layout, n_dense, fit, own_damping, test.usable, options)
     total = sample.add_up(add, workers, "summing pairs", test.strata, test.trend)
     covariances, scores = total.covariances, total.scores
     information, errors = total.information, total.errors

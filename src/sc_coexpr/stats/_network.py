@@ -11,7 +11,7 @@ import numpy as np
 from . import _kernels
 from ._fdr import N_BINS, Z_STEP, FdrTable
 from ._pairs import PairMatrix, Tile
-from ._shrinkage import Noise, shrink
+from ._shrinkage import Noise, limit_to_evidence, shrink
 from ._types import Array, Flavor
 from ._workers import Workers
 
@@ -63,6 +63,8 @@ def finish_network(
         if is_correlation:
             n_clipped = tile.count(np.abs(estimate) > 1)
             np.clip(estimate, -1, 1, out=estimate)
+        if noise is not None:
+            limit_to_evidence(values["scaled"], z, noise)
         if tile.on_diagonal:
             for name in values.keys() & {"estimate", "z", "se"}:
                 np.fill_diagonal(values[name], name == "estimate" and is_correlation)

@@ -65,15 +65,15 @@ class _NeighbourSums:
         self,
         layout: Layout,
         bin_scores: Array,
-        n_strata: int,
+        usable: Array,
         part: Part,
         workers: Workers,
         *per_cell: Array,
     ) -> None:
         self._bin_scores, n_genes = bin_scores[layout.order], len(layout.order)
         self.concordance, self.products = PairMatrix(layout), PairMatrix(layout)
-        self.powers = ScorePowers(n_genes, n_strata)
-        self.totals = np.zeros((n_panels(n_genes), n_strata, 2, PANEL), np.int64)
+        self.powers = ScorePowers(n_genes, usable)
+        self.totals = np.zeros((n_panels(n_genes), len(usable), 2, PANEL), np.int64)
         for cells, block in part.blocks(workers, "summing pairs", layout.order, WINDOW):
             self._add(cells, block, workers, part.depth, *per_cell)
 
@@ -136,12 +136,10 @@ def rank(sample: Sample, options: Options, workers: Workers) -> Network:
     n_cells, tally = len(sample.cells), _tally_counts(sample, workers)
     layout = Layout.of(sample.targets, tally[:, 0])
     order, test = layout.order, ScoreTest(sample.depth, len(tally), sample.batches)
-    add = partial(_NeighbourSums, layout, _bin_scores(tally), len(test.df))
-    sums = sample.add_up(add, workers, "summing pairs", sample.batches, test.strata, test.trend)
+    add = partial(_NeighbourSums, layout, _bin_scores(tally), test.usable)
+    sums = sample.add_up(add, workers, "summing pairs", test.batches, test.strata, test.trend)
 
-    first, stop = (
-        np.searchsorted(sample.batches, sample.batches, side) for side in ("left", "right")
-    )
+    first, stop = (np.searchsorted(test.batches, test.batches, side) for side in ("left", "right"))
     degree = np.minimum(np.arange(n_cells) - first, WINDOW) + np.minimum(
         stop - 1 - np.arange(n_cells), WINDOW
     )
@@ -155,7 +153,7 @@ def rank(sample: Sample, options: Options, workers: Workers) -> Network:
     )
     delta = thresholds(n_cells - tally[order, 0], n_cells)
     # A pair's product of `scale` turns concordant minus discordant into τ / F′(0).
-    scale = 1 / (np.sqrt(degree.sum() / 2) * slope_factor(delta))
+    scale = 1 / (np.sqrt(max(degree.sum() / 2, 1)) * slope_factor(delta))
     factor = np.maximum(factor, 0) * scale**2
     bent = factor * curvature_factor(delta) / slope_factor(delta)
     ridges, biases = LowRank(factor, factor / PRIOR_SD**2), LowRank(bent, bent)

@@ -13,8 +13,16 @@ from ._types import Array
 
 _N_STRATA = 10
 _MIN_STRATUM = 20
+_WIDEST = 6
+"""The largest ratio of depths in a stratum. Past it, the deepest cell correlates every pair."""
 _LEAST_VARIANCE = 1e-3
 """Two rare genes that share no stratum have hardly any variance: rounding is no evidence."""
+
+
+def _reach(depth: Array, factor: float) -> int:
+    """Return the first of some sorted depths that is within `factor` of the last."""
+    # The margin keeps a depth exactly at the limit on one side, however depth is scaled.
+    return int(np.searchsorted(depth, depth[-1] / factor * (1 - 1e-6)))
 
 
 def depth_strata(depth: Array) -> Array:
@@ -28,26 +36,34 @@ def depth_strata(depth: Array) -> Array:
     factor = 2 ** min(1, (10_000 / len(depth)) ** 0.25)
     count = min(_N_STRATA, max(len(depth) // _MIN_STRATUM, 1))
     starts = np.zeros(len(depth), np.intp)
-    for start, stop in pairwise(np.arange(count + 1) * len(depth) // count):
+    for start, stop in pairwise(k * len(depth) // count for k in range(count + 1)):
         while stop - start >= _MIN_STRATUM:
-            # The margin keeps a depth of exactly half on one side, however depth is scaled.
-            cut = np.searchsorted(depth, depth[stop - 1] / factor * (1 - 1e-6))
-            stop = min(cut, stop - _MIN_STRATUM)
+            stop = min(_reach(depth[:stop], factor), stop - _MIN_STRATUM)
             if stop - start >= _MIN_STRATUM:
                 starts[stop] = 1
         starts[start] = 1
     return np.cumsum(starts) - 1
 
 
+def _gaps(depth: Array, strata: Array) -> Array:
+    """Flag the cells at which to cut strata, however small, that span too wide a range of depth."""
+    firsts, cuts = np.flatnonzero(np.diff(strata, prepend=-1)), np.zeros(len(depth), bool)
+    for start, stop in pairwise([*firsts, len(depth)]):
+        while (cut := _reach(depth[start:stop], _WIDEST)) > 0:
+            stop = start + cut
+            cuts[stop] = True
+    return cuts
+
+
 class ScorePowers:
     """Each gene's sums by stratum: of four powers of its scores, and of their trend multiples."""
 
-    def __init__(self, n_genes: int, n_strata: int) -> None:
-        self.sums = np.zeros((n_panels(n_genes), n_strata, 5, PANEL))
+    def __init__(self, n_genes: int, usable: Array) -> None:
+        self.sums, self._usable = np.zeros((n_panels(n_genes), len(usable), 5, PANEL)), usable
 
     def add(self, strata: Array, trend: Array, scores: Array, panel: int) -> None:
-        """Take in one panel of the scores of a block of cells."""
-        _kernels.scores.add_powers(scores[panel], strata, trend, self.sums[panel])
+        """Take in one panel of the scores of a block of cells, and zero those of no use."""
+        _kernels.scores.add_powers(scores[panel], strata, trend, self._usable, self.sums[panel])
 
 
 class ScoreTest:
@@ -56,9 +72,14 @@ class ScoreTest:
     def __init__(self, depth: Array, n_genes: int, batches: Array) -> None:
         runs = np.split(depth, np.flatnonzero(np.diff(batches)) + 1)
         starts = np.concatenate([np.diff(depth_strata(run), prepend=-1) for run in runs])
-        self.strata, self._batches = np.cumsum(starts) - 1, batches
+        gaps = _gaps(depth, np.cumsum(starts))
+        self.strata = np.cumsum(starts | gaps) - 1
+        self.batches = batches + np.cumsum(gaps)
+        """The batches, cut where cells differ too much in depth to be compared."""
         self._n_genes = n_genes
         self._size = np.bincount(self.strata)
+        self.usable = self._size > 2
+        """Centring leaves nothing of a smaller stratum but rounding errors."""
         log_depth = np.log(depth)
         log_depth -= (np.bincount(self.strata, log_depth) / self._size)[self.strata]
         length = np.sqrt(np.bincount(self.strata, log_depth**2))
@@ -105,12 +126,13 @@ class ScoreTest:
         # With this, T has a variance near 1, and its eighth moment stays within float32.
         scale *= len(self.strata) ** 0.25
         a, b, h, scale = a * scale**2, b * scale**3, eighths * scale**8, scale.astype(np.float32)
-        h[h < 1e-12] = 0
+        # b and h still hold what the trend or the centring took out of a.
+        b, h = np.clip(b, -4 * a**1.5, 4 * a**1.5), np.minimum(h, a**4) * (h > 1e-12)
         eighth = LowRank(h, h / size)
         centring = LowRank(-np.vstack([total, trend]), np.vstack([mean, trend]))
         coupling = sparse.diags_array(0.5 / np.maximum(self.df, 1))
         for lag, rho in enumerate(autocorrelation, 1):
-            together = self._batches[:-lag] == self._batches[lag:]
+            together = self.batches[:-lag] == self.batches[lag:]
             near, far = self.strata[:-lag][together], self.strata[lag:][together]
             weights = rho**2 / (size[near, 0] * size[far, 0])
             coupling = coupling + sparse.csr_array((weights, (near, far)), coupling.shape)

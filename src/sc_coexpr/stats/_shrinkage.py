@@ -34,6 +34,17 @@ def noise_of(own_variance: Array, n_cells: int) -> Noise:
     return Noise(np.clip(1 / np.sqrt(np.maximum(own_variance * n_cells, 1)), 1e-4, 1), n_cells)
 
 
+def limit_to_evidence(scaled: Array, z: Array, noise: Noise) -> None:
+    """Clip a tile of the matrix to shrink, where the test finds it unremarkable.
+
+    Two rare genes that meet in one cell lie dozens of standard errors out, and would pass for a
+    strong pair. The limit is 3.3 standard errors up to z = 3, and is soon gone after that.
+    """
+    beyond = np.clip(np.abs(z) - np.float32(3), 0, 4)
+    limit = np.exp(np.float32(1.5) * beyond * beyond) * np.float32(3.3 / np.sqrt(noise.n_cells))
+    np.clip(scaled, -limit, limit, out=scaled)
+
+
 def _mixture(likelihood: Array, counts: Array, prior: Array | float, steps: int) -> Array:
     """Return the weights of a mixture, by EM; `likelihood` is ``[case, component]``."""
     weights = np.full(likelihood.shape[1], 1 / likelihood.shape[1])
@@ -148,8 +159,10 @@ def shrink(matrix: Array, noise: Noise, plain: Array, workers: Workers) -> None:
             np.fill_diagonal(variance, 0)
         matrix[tile], matrix[tile.columns, tile.rows] = values, values.T
         values -= plain[tile]
+        moved, size = (float(np.einsum("jk,jk->", x, x)) for x in (values, plain[tile]))
+        # An estimate that has a prior of its own is less noisy than `noise` says.
         share = 0.5 if tile.on_diagonal else 1
-        return share * float(np.einsum("jk,jk->", values, values)), share * float(variance.sum())
+        return share * moved, share * min(float(variance.sum()), size)
 
     moved, variance = np.sum(workers.map(write, tiles(len(matrix)), "shrinking"), axis=0)
     if (weight := float(np.clip(moved / variance / _LEAST_GAIN - 1, 0, 1))) < 1:

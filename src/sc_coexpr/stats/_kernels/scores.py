@@ -10,9 +10,12 @@ from .jit import helper, kernel
 
 
 @kernel
-def add_powers(panel: Array, strata: Array, trend: Array, powers: Array) -> None:
+def add_powers(panel: Array, strata: Array, trend: Array, usable: Array, powers: Array) -> None:
     """Add up, by stratum, the scores' powers 1, 2, 3 and 8, and their `trend` multiples."""
     for i in range(len(panel)):
+        if not usable[strata[i]]:
+            for k in range(PANEL):
+                panel[i, k] = 0
         sums, own = powers[strata[i]], trend[i]
         for k in range(PANEL):
             score = np.float64(panel[i, k])

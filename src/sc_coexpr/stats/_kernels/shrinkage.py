@@ -9,7 +9,8 @@ from .jit import helper, kernel
 
 @helper
 def _place(size: np.float32) -> np.float32:
-    return np.float32(SIZE_BINS - 1.001) * size / (size + np.float32(SIZE_BEND))
+    share = size / (size + np.float32(SIZE_BEND))
+    return np.float32(SIZE_BINS - 1.001) * (share if share < 1 else np.float32(1))
 
 
 @kernel
