@@ -32,9 +32,10 @@ def measure(path, place, options):
             "memory": ad.read_h5ad,
             "backed": lambda path: ad.read_h5ad(path, backed="r"),
         }.get(place, ad.experimental.read_lazy)
-        scx.tl.coexpression(read(Path(path).with_stem(str(SIZES[0]))), **options)
+        call = scx.tl.differential_coexpression if "reference" in options else scx.tl.coexpression
+        call(read(Path(path).with_stem(str(SIZES[0]))), key_added="coexpr", **options)
         adata, start = read(path), time.perf_counter()
-        scx.tl.coexpression(adata, **options)
+        call(adata, key_added="coexpr", **options)
         seconds = time.perf_counter() - start
     status = Path("/proc/self/status").read_text().split()
     np.save(Path(path).with_name(f"{place}.npy"), adata.varp["coexpr"])
@@ -85,7 +86,11 @@ def main(folder, scratch):
         if not path.exists():
             cells = scx.tl.simulate_copula(real, int(path.stem), mask_var=top, rng=0)
             cells.varp.clear()
+            for name, n_levels in (("donor", 5), ("arm", 2)):
+                cells.obs[name] = (np.arange(cells.n_obs) % n_levels).astype(str)
             cells.write_h5ad(path)
+            if path == paths[1]:
+                cells.write_h5ad(scratch / "gzip.h5ad", compression="gzip")
             print(f"{path.stem} cells: {float64_error(cells):.2g} from float64", flush=True)
             del cells
     for method in ("cscore", "rank"):
@@ -93,8 +98,13 @@ def main(folder, scratch):
             method,
             [run(path, place, method=method) for path in paths for place in ("memory", "backed")],
         )
+    both = "memory", "backed"
+    show("gzip", [run(scratch / "gzip.h5ad", place, method="cscore") for place in both])
+    designs = {"covariates": "donor"}, {"groupby": "arm", "reference": "0", "sample_key": "donor"}
+    show("designs", [run(paths[-1], place, **each) for each in designs for place in both])
     places = ("memory", "lazy", "1 workers", "2 workers")
     show("read_lazy", [run(paths[-1], place, method="cscore") for place in places])
+    show("read_lazy, rank", [run(paths[-1], place, method="rank") for place in places])
 
 
 if __name__ == "__main__":
