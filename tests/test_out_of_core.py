@@ -190,6 +190,14 @@ def test_array_functions_load_what_they_are_given(cells, outside):
         assert_same(function(outside.X), function(cells.X), 1e-10)
 
 
+def test_a_chunk_is_one_task_unless_its_blocks_share_work(cells, tmp_path):
+    cells.write_h5ad(tmp_path / "cells.h5ad")
+    stored = ad.experimental.read_lazy(tmp_path / "cells.h5ad").X
+    assert [len(each.dask) for each in _sources.dask_chunks(stored).delayed] == [1]
+    split = stored.rechunk((300, 80))
+    assert min(len(each.dask) for each in _sources.dask_chunks(split).delayed) > 1
+
+
 def test_what_a_backed_object_cannot_do(cells, tmp_path):
     cells.write_h5ad(tmp_path / "rows.h5ad")
     rows = ad.read_h5ad(tmp_path / "rows.h5ad", backed="r")

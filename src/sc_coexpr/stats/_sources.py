@@ -136,15 +136,15 @@ def _compute(graph: dict[Any, Any], keys: list[list[Any]]) -> Matrix:
 def _stand_alone(graph: dict[Any, Any], keys: list[list[Any]]) -> dict[Any, Any] | None:
     """Return the graph of some blocks, if each is made by one task that waits for no other."""
     from dask.optimization import cull
-    from dask.task_spec import Alias, DataNode, Task
+    from dask.task_spec import GraphNode, Task
 
     try:
         own = cull(graph, keys)[0]
     except KeyError:  # a block is on a worker already
         return None
-    work = [node for node in own.values() if not isinstance(node, Alias | DataNode)]
-    alone = len(work) <= sum(map(len, keys)) and all(isinstance(node, Task) for node in work)
-    return own if alone else None
+    n_tasks = sum(isinstance(node, Task) for node in own.values())
+    plain = all(isinstance(node, GraphNode) for node in own.values())
+    return own if plain and n_tasks <= sum(map(len, keys)) else None
 
 
 def dask_chunks(matrix: Matrix) -> Chunks:
