@@ -68,6 +68,7 @@ def all_genes(real):
     fit = ad.AnnData(obs=real.obs, var=real.var.iloc[genes].reset_index().rename(index=str))
     cells = scx.tl.simulate_copula(fit, 10_000, correlation=None, rng=0)
     for method in ("cscore", "rank"):
+        scx.tl.coexpression(cells, method, n_top_genes=500)  # compiles
         cells.varp.clear()
         start = time.perf_counter()
         peak, _ = peak_bytes(lambda m=method: scx.tl.coexpression(cells, m, n_top_genes=None))
