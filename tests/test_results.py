@@ -131,6 +131,7 @@ def test_getter_errors(adata):
     ("slot", "key", "call"),
     [
         ("uns", "de", scx.tl.inject_de_signal),
+        ("obs", "de_group", scx.tl.inject_de_signal),
         ("layers", "de", scx.tl.inject_de_signal),
         ("uns", "thinned", lambda adata: scx.pp.thin_counts(adata, 0.5)),
         ("uns", "module", scx.tl.gene_modules),
@@ -141,7 +142,12 @@ def test_getter_errors(adata):
 )
 def test_only_earlier_results_are_overwritten(adata, slot, key, call, tmp_path):
     scx.tl.coexpression(adata)
-    theirs = {"uns": {"params": {}, "names": [], "pvals": []}, "layers": adata.X, "var": 1}
+    theirs = {
+        "uns": {"params": {}, "names": [], "pvals": []},
+        "layers": adata.X,
+        "var": 1,
+        "obs": 1,
+    }
     getattr(adata, slot)[key] = theirs.get(slot, np.eye(adata.n_vars))
     with pytest.raises(ValueError, match=rf"would overwrite adata\.{slot}\['{key}'\]"):
         call(adata)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ..stats._thinning import balanced_groups
 from ..stats._types import Array, Matrix
 from .lazy import readable
-from .names import gene_mask, listing, require
+from .names import check_key, gene_mask, listing, require
 
 GROUPS = ("A", "B")
 
@@ -76,6 +76,14 @@ def given_effects(adata: AnnData, effects: Any, columns: pd.Index) -> Array:
             f"{len(columns)} columns; its shape is {values.shape}."
         )
     return values
+
+
+def check_effect_key(adata: AnnData, key: str, groupby: str | None) -> None:
+    """Raise if storing the truth under `key` would overwrite columns of the user's own."""
+    slots = {"var": f"{key}_effect"} | (
+        {} if groupby == f"{key}_group" else {"obs": f"{key}_group"}
+    )
+    check_key(adata, key, {} if f"{key}_design" in adata.obsm else slots)
 
 
 def write_effects(

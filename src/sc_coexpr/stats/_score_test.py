@@ -114,9 +114,8 @@ class ScoreTest:
         Each such couple of cells adds ρ_d² times the two genes' variances there to that of T.
         """
         size = self._size[:, None].astype(np.float64)
-        total, squares, cubes, eighths, trend = from_panels(powers.sums, self._n_genes).swapaxes(
-            0, 1
-        )
+        sums = from_panels(powers.sums, self._n_genes)
+        total, squares, cubes, eighths, trend = sums.swapaxes(0, 1)
         mean = total / size
         a = np.maximum(squares - total * mean - trend**2, 0)
         b = cubes - 3 * mean * squares + 2 * total * mean**2

@@ -9,7 +9,14 @@ from numpy.typing import ArrayLike
 
 from .._anndata.counts import read_counts
 from .._anndata.depth import read_depth
-from .._anndata.effects import design_of, given_effects, read_design, two_groups, write_effects
+from .._anndata.effects import (
+    check_effect_key,
+    design_of,
+    given_effects,
+    read_design,
+    two_groups,
+    write_effects,
+)
 from .._anndata.lazy import updatable, writable
 from .._anndata.names import require_number
 from .._anndata.sample import MaskVar, allowed_genes, recorded_mask
@@ -91,6 +98,7 @@ def inject_de_signal(
     """
     adata = updatable(adata, copy=copy)
     check_layer_key(adata, key_added, layer)
+    check_effect_key(adata, key_added, groupby)
     require_number("null_fraction", null_fraction, 0, 1)
     require_number("effect_sd", effect_sd, 0)
     if groupby is not None and design is not None:
