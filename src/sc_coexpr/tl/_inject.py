@@ -98,7 +98,6 @@ def inject_de_signal(
     """
     adata = updatable(adata, copy=copy)
     check_layer_key(adata, key_added, layer)
-    check_effect_key(adata, key_added, groupby)
     require_number("null_fraction", null_fraction, 0, 1)
     require_number("effect_sd", effect_sd, 0)
     if groupby is not None and design is not None:
@@ -108,6 +107,7 @@ def inject_de_signal(
         counts = read_counts(adata, layer, workers)
         depths, source = read_depth(adata, depth, counts, workers)
         groups = two_groups(adata, groupby, generator) if design is None else None
+        check_effect_key(adata, key_added, groupby)
         terms = read_design(adata, design if groups is None else design_of(groups))
         if is_random := effects is None or is_distribution(effects):
             eligible = allowed_genes(adata, mask_var) & (counts.by_gene(workers)[1] > 0)
