@@ -19,7 +19,7 @@ _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.C
 REGISTER_FLOATS = 256 if "+avx512f" in _FEATURES else 64
 """How many floats a loop may keep in registers: half of what AVX-512 has, or AVX2 and Arm.
 
-More would be kept in memory, at a quarter of the speed. Results do not depend on it.
+More would spill to the stack, which in some runs quarters the speed. Results do not depend on it.
 """
 
 
