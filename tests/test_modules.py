@@ -135,4 +135,6 @@ def test_plots_do_not_show_the_modules_of_an_earlier_network(pbmc):
     assert not has_bars(some)
     scx.tl.coexpression(pbmc, n_top_genes=200, shrink=True)  # the same tests
     assert has_bars(pbmc)
+    del pbmc.uns["module"]["params"]["network"]  # as 0.1 saved them
+    assert has_bars(pbmc)
     plt.close("all")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
+from anndata import AnnData, Raw
 
 from ..stats._types import Array
 
@@ -104,27 +104,20 @@ def require_unique(names: pd.Index) -> None:
         )
 
 
-def gene_mask(var_names: pd.Index, genes: str | Iterable[str]) -> Array:
-    """Flag the genes that are named."""
+def gene_mask(var_names: pd.Index, genes: str | Iterable[str], raw: Raw | None = None) -> Array:
+    """Flag the genes that are named. `raw` tells one that was cut from one that is misspelt."""
     wanted = pd.Index([genes] if isinstance(genes, str) else list(genes), dtype=object)
     if len(missing := wanted[~wanted.isin(var_names)]):
+        if raw is not None and missing.isin(raw.var_names).all():
+            raise UnknownNameError(
+                f"Cut from this object, and now only in .raw: {listing(missing)}. To test a gene, "
+                "keep it when you cut genes, or run on the counts from before the cut."
+            )
         others = f"Also unknown: {listing(missing[1:])}." if len(missing) > 1 else ""
         raise unknown("gene", missing[0], var_names, others)
     mask = np.asarray(var_names.isin(wanted))
     require_unique(var_names[mask])
     return mask
-
-
-def named_genes(adata: AnnData, genes: str | Iterable[str]) -> Array:
-    """Flag the genes that are named, and tell one that was cut from one that is misspelt."""
-    wanted = pd.Index([genes] if isinstance(genes, str) else list(genes), dtype=object)
-    missing = wanted[~wanted.isin(adata.var_names)]
-    if len(missing) and adata.raw is not None and missing.isin(adata.raw.var_names).all():
-        raise UnknownNameError(
-            f"Cut from this object, and now only in .raw: {listing(missing)}. To test a gene, keep "
-            "it when you cut genes, or run on the counts from before the cut."
-        )
-    return gene_mask(adata.var_names, wanted)
 
 
 def along(index: pd.Index, values: Any, name: str, axis: str) -> pd.Series:

@@ -15,7 +15,7 @@ from ..stats._types import Array
 from ..stats._workers import Workers
 from . import logger
 from .counts import Counts
-from .names import TooFewError, along, named_genes, require_integer, unknown
+from .names import TooFewError, along, gene_mask, require_integer, unknown
 
 MaskVar: TypeAlias = str | Iterable[str] | Iterable[bool] | None
 
@@ -47,7 +47,7 @@ def _mask(adata: AnnData, mask_var: MaskVar) -> Array:
         values = mask_var if isinstance(mask_var, pd.Series | np.ndarray) else list(mask_var)
     kind = pd.api.types.infer_dtype(np.asarray(values, object).ravel())
     if kind in ("string", "empty") and not isinstance(mask_var, str):
-        return named_genes(adata, values)
+        return gene_mask(adata.var_names, values, adata.raw)
     if kind != "boolean":
         expected = "True or False" + ("" if isinstance(mask_var, str) else ", or gene names")
         raise ValueError(f"{name} must hold {expected}; it holds {kind} values.")

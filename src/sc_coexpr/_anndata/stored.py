@@ -13,7 +13,7 @@ from ..stats._fdr import FdrTable
 from ..stats._types import Array, Matrix
 from .groups import Label, label_of, title_of
 from .lazy import loaded, readable
-from .names import listing, named_genes, require_unique, unknown
+from .names import gene_mask, listing, require_unique, unknown
 from .network import FORMAT_VERSION, is_network, prefix_of, slot_of
 
 
@@ -130,7 +130,7 @@ class StoredNetwork:
 
     def locate(self, genes: str | Iterable[str]) -> Array:
         """Return the columns of the named genes, in `var` order."""
-        named = named_genes(self._adata, genes)
+        named = gene_mask(self._adata.var_names, genes, self._adata.raw)
         columns = np.flatnonzero(named[self.genes])
         named[self.genes] = False
         if named.any():

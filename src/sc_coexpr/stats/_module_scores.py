@@ -33,9 +33,8 @@ def module_scores(
     """
     scale = np.divide(np.median(depth[depth > 0]), depth, out=np.zeros(len(depth)), where=depth > 0)
     members = labels >= 0
-    weights = (labels[members, None] == np.arange(labels.max(initial=-1) + 1)) * strength[
-        members, None
-    ]
+    belongs = labels[members, None] == np.arange(labels.max(initial=-1) + 1)
+    weights = belongs * strength[members, None]
     if isinstance(counts, CountMatrix):
         scores = _weighted_logs(counts, scale, genes[members], weights, workers)
     else:

@@ -15,7 +15,10 @@ class Table:
         self.shape: tuple[int, int] = matrix.shape
         self.is_sparse = sparse.issparse(matrix)
         self.matrix = sparse.csr_array(matrix) if self.is_sparse else matrix
-        self._by_gene = self.matrix.tocsc() if self.is_sparse else matrix
+
+    @cached_property
+    def _by_gene(self) -> Matrix:
+        return self.matrix.tocsc() if self.is_sparse else self.matrix
 
     @cached_property
     def totals(self) -> Array:
@@ -27,9 +30,9 @@ class Table:
     @cached_property
     def seen(self) -> Array:
         """Whether each column has a value above 0."""
-        return (
-            np.ones(self.shape[0]) @ self.matrix > 0 if self.is_sparse else self.matrix.any(axis=0)
-        )
+        if self.is_sparse:
+            return np.ones(self.shape[0]) @ self._by_gene > 0
+        return self.matrix.any(axis=0)
 
     def rows(self, run: slice) -> Array:
         """Return some rows."""

@@ -20,7 +20,7 @@ from .._anndata.groups import (
     warn_of_skipped,
 )
 from .._anndata.lazy import updatable, writable
-from .._anndata.names import TooFewError, listing, named_genes, require, require_unique
+from .._anndata.names import TooFewError, gene_mask, listing, require, require_unique
 from .._anndata.network import PackedNetwork, check_network_key, check_size, write_networks
 from .._anndata.sample import (
     MaskVar,
@@ -154,7 +154,7 @@ def coexpression(
         counts = read_counts(adata, layer, workers)
         allowed, groups = allowed_genes(adata, mask_var), read_groups(adata, groupby)
         columns = read_covariates(adata, covariates)
-        is_target = None if targets is None else named_genes(adata, targets)
+        is_target = None if targets is None else gene_mask(adata.var_names, targets, adata.raw)
         _check_combination(method, options, columns, is_target)
         depths, depth_source = read_depth(adata, depth, counts, workers, list(groups.values()))
 
