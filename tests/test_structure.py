@@ -11,13 +11,16 @@ import sc_coexpr as scx
 
 ROOT = Path(scx.__file__).parent
 LAYERS = [
-    ["stats._types"],
-    ["stats._kernels"],
+    ["_runtime"],
+    ["_kernels"],
+    ["_counts"],
+    ["_pairs"],
     ["stats"],
     ["_anndata"],
-    ["pp", "tl", "get", "datasets", "_export"],
+    ["pp", "tl", "get", "datasets"],
     ["pl"],
     ["__init__", "__version__"],
+    ["_export", "_command"],
     ["__main__"],
 ]
 PUBLIC = {
@@ -52,7 +55,7 @@ def test_imports_run_down_the_layers():
                 (top == "sc_coexpr" and layer_of(name) > own)
                 or (top in ("anndata", "scanpy", "matplotlib") and own <= layer_of("stats"))
                 or (top in ("anndata", "scanpy") and "._" in name)
-                or (top == "numba" and own != layer_of("stats._kernels"))
+                or (top == "numba" and own != layer_of("_kernels"))
             ):
                 faults.append((path.name, name))
     assert faults == []

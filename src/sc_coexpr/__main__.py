@@ -14,9 +14,10 @@ import pandas as pd
 from anndata import AnnData, read_h5ad, read_zarr
 
 from . import __version__, datasets, get, pl, tl
-from ._anndata.groups import Label, title_of
-from ._anndata.stored import StoredNetwork, stored_groups
+from ._anndata.read.groups import Label, title_of
+from ._anndata.store.stored import StoredNetwork, stored_groups
 from ._export import TABLE_SUFFIXES, write_edges
+from .stats._estimators import ESTIMATORS
 
 _LOAD_UP_TO = 1 << 30
 """The counts of a larger .h5ad file stay on disk."""
@@ -37,7 +38,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         type=Path,
         help="an .h5ad, a .zarr, a 10x .h5 or a 10x folder (default: 700 example blood cells)",
     )
-    add("--method", choices=["cscore", "rank"], default="cscore", help="default: cscore")
+    add("--method", choices=list(ESTIMATORS), default="cscore", help="default: cscore")
     add(
         "--flavor",
         choices=["calibrated", "original"],

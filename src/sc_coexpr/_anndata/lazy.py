@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from anndata import AnnData
 
-from ..stats._sources import in_memory
+from .._counts.sources import in_memory
 
 
 def loaded(value: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData, Raw
 
-from ..stats._types import Array
+from .._runtime.types import Array
 
 _LISTED = 12
 

@@ -9,9 +9,9 @@ import pandas as pd
 from anndata import AnnData
 
 from .._anndata.names import require_number
-from .._anndata.stored import StoredNetwork
-from ..stats._fdr import look_up, pvalues
-from ..stats._types import Array
+from .._anndata.store.stored import StoredNetwork
+from .._runtime.types import Array
+from ..stats.network.fdr import look_up, pvalues
 
 _Z_95 = 1.959964
 

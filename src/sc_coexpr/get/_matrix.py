@@ -7,8 +7,8 @@ import pandas as pd
 from anndata import AnnData
 
 from .._anndata.names import require
-from .._anndata.stored import StoredNetwork
-from ..stats._fdr import look_up, pvalues
+from .._anndata.store.stored import StoredNetwork
+from ..stats.network.fdr import look_up, pvalues
 
 Value = Literal["estimate", "z", "pvalue", "padj", "unshrunk", "se", "corr_reference", "corr_group"]
 

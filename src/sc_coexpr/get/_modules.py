@@ -3,7 +3,7 @@
 import pandas as pd
 from anndata import AnnData
 
-from .._anndata.modules import read_modules
+from .._anndata.store.modules import read_modules
 
 
 def modules(adata: AnnData, *, key: str = "module") -> pd.DataFrame:

@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._anndata.groups import title_of
 from .._anndata.names import require_integer
-from .._anndata.stored import StoredNetwork, stored_groups
-from ..stats._types import Array
+from .._anndata.read.groups import title_of
+from .._anndata.store.stored import StoredNetwork, stored_groups
+from .._runtime.types import Array
+from ..stats._estimators import ESTIMATORS
 from ._figure import panels
 from ._modules import Modules
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_METHOD_NAMES = {"cscore": "CS-CORE correlation", "rank": "Latent rank correlation"}
 _SMALLEST_FONT = 4.5
 
 
@@ -161,7 +161,7 @@ def _side(n_genes: int) -> float:
 
 
 def _scale_label(network: StoredNetwork) -> str:
-    return _METHOD_NAMES[network.params["method"]] + ", shrunk" * ("unshrunk" in network.extras)
+    return ESTIMATORS[network.params["method"]].label + ", shrunk" * ("unshrunk" in network.extras)
 
 
 def _evidence(network: StoredNetwork) -> Array:

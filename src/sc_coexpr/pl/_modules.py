@@ -3,9 +3,9 @@
 import numpy as np
 from anndata import AnnData
 
-from .._anndata.modules import read_modules, were_found_in
-from .._anndata.stored import StoredNetwork
-from ..stats._types import Array
+from .._anndata.store.modules import read_modules, were_found_in
+from .._anndata.store.stored import StoredNetwork
+from .._runtime.types import Array
 
 _COLOURS = [
     *(f"C{k}" for k in range(10) if k != 7),  # C7 is grey

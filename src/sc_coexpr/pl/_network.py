@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._anndata.groups import title_of
 from .._anndata.names import require_integer
-from .._anndata.stored import StoredNetwork
+from .._anndata.read.groups import title_of
+from .._anndata.store.stored import StoredNetwork
+from .._runtime.types import Array
 from ..get import edges
-from ..stats._types import Array
 from ._figure import panels
 from ._modules import Modules
 

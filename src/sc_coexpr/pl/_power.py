@@ -8,8 +8,8 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from .._anndata.effects import read_effects, read_injected
 from .._anndata.names import along, listing, require, require_columns
+from .._anndata.store.effects import read_effects, read_injected
 from ..stats import voom_test
 from ..tl._power import SETTINGS
 from ._figure import diagonal, dots, panels

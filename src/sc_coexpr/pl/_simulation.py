@@ -8,14 +8,14 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from .._anndata.counts import read_counts
-from .._anndata.depth import read_depth
 from .._anndata.lazy import readable
 from .._anndata.names import require_columns, require_unique
-from .._anndata.sample import MaskVar, allowed_genes
+from .._anndata.read.counts import read_counts
+from .._anndata.read.depth import read_depth
+from .._anndata.read.selection import MaskVar, allowed_genes
+from .._runtime.types import Array
+from .._runtime.workers import Workers
 from ..get import matrix
-from ..stats._types import Array
-from ..stats._workers import Workers
 from ..tl import coexpression
 from ._figure import diagonal, dots, panels, plain_log_ticks
 

@@ -6,16 +6,22 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from .._anndata.counts import read_counts
-from .._anndata.depth import read_depth
 from .._anndata.lazy import updatable, writable
-from .._anndata.margins import write_margins
 from .._anndata.names import require
-from .._anndata.sample import MaskVar, allowed_genes, cells_with_depth, make_sample, recorded_mask
-from ..stats._bands import in_bands
-from ..stats._gamma_fit import fit_gamma
-from ..stats._types import Flavor
-from ..stats._workers import Workers
+from .._anndata.read.counts import read_counts
+from .._anndata.read.depth import read_depth
+from .._anndata.read.selection import (
+    MaskVar,
+    allowed_genes,
+    cells_with_depth,
+    make_design,
+    recorded_mask,
+)
+from .._anndata.store.margins import write_margins
+from .._counts.bands import arrange
+from .._runtime.types import Flavor
+from .._runtime.workers import Workers
+from ..stats.simulate.gamma_fit import fit_gamma
 
 
 def fit_gamma_params(
@@ -70,11 +76,11 @@ def fit_gamma_params(
         genes = np.flatnonzero(allowed_genes(adata, mask_var))
         depths, depth_source = read_depth(adata, depth, counts, workers)
         cells = cells_with_depth(depths)
-        sample = make_sample(adata, counts.matrix, cells, genes, depths)
+        design = make_design(adata, cells, genes, depths)
         # No cell has more non-zeros than counts, which saves a pass to count them.
         most = np.minimum(counts.row_sums, len(genes)).sum()
-        (sample,) = in_bands([sample], [most], workers, ordered=False)
-        mean, shape = fit_gamma(sample, flavor, counts.row_sums.max(), workers)
+        (chosen,) = arrange(counts.matrix, [(design.cells, genes)], [most], workers, ordered=False)
+        mean, shape = fit_gamma(chosen, design.depth, flavor, counts.row_sums.max(), workers)
     params = {
         "flavor": flavor,
         "layer": layer,

@@ -7,16 +7,16 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from .._anndata.counts import read_counts
-from .._anndata.depth import read_depth
 from .._anndata.lazy import updatable, writable
 from .._anndata.names import along, require
-from .._anndata.sample import MaskVar, allowed_genes, recorded_mask
-from .._anndata.thinned import check_layer_key, thinned_layer
-from ..stats._random import Seed, recorded_seed
-from ..stats._thinning import Thinning
-from ..stats._types import Array
-from ..stats._workers import Workers
+from .._anndata.read.counts import read_counts
+from .._anndata.read.depth import read_depth
+from .._anndata.read.selection import MaskVar, allowed_genes, recorded_mask
+from .._anndata.store.thinned import check_layer_key, thinned_layer
+from .._runtime.random import Seed, recorded_seed
+from .._runtime.types import Array
+from .._runtime.workers import Workers
+from ..stats.de.thinning import Thinning
 
 
 def _axis(adata: AnnData, keep: ArrayLike) -> str:

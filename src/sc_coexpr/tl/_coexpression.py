@@ -1,16 +1,18 @@
 """The co-expression network of an AnnData."""
 
 from collections.abc import Iterable
-from typing import Literal, get_args
+from typing import get_args
 
 import numpy as np
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
 from .._anndata import logger
-from .._anndata.counts import read_counts
-from .._anndata.depth import read_depth
-from .._anndata.groups import (
+from .._anndata.lazy import updatable, writable
+from .._anndata.names import TooFewError, gene_mask, listing, require, require_unique
+from .._anndata.read.counts import read_counts
+from .._anndata.read.depth import read_depth
+from .._anndata.read.groups import (
     Columns,
     CovariateColumns,
     column_names,
@@ -19,35 +21,32 @@ from .._anndata.groups import (
     title_of,
     warn_of_skipped,
 )
-from .._anndata.lazy import updatable, writable
-from .._anndata.names import TooFewError, gene_mask, listing, require, require_unique
-from .._anndata.network import PackedNetwork, check_network_key, check_size, write_networks
-from .._anndata.sample import (
+from .._anndata.read.selection import (
     MaskVar,
     allowed_genes,
     cells_with_depth,
     gene_levels,
-    make_sample,
+    make_design,
     recorded_mask,
     top_genes,
 )
-from ..stats._bands import in_bands
-from ..stats._cscore import cscore
-from ..stats._cscore_fit import MAX_PASSES
-from ..stats._memory import require_memory
-from ..stats._network import Options
-from ..stats._rank import rank
-from ..stats._sample import Sample
-from ..stats._types import Array, Flavor
-from ..stats._workers import Workers
+from .._anndata.store.network import PackedNetwork, check_network_key, check_size, write_networks
+from .._counts.bands import arrange
+from .._runtime.memory import require_memory
+from .._runtime.types import Array, Flavor
+from .._runtime.workers import Workers
+from ..stats._estimators import ESTIMATORS
+from ..stats.network.design import Design
+from ..stats.network.estimator import Recipe, estimate_network
+from ..stats.network.finish import Options
+from ..stats.network.genes import MAX_PASSES
 
-ESTIMATORS = {"cscore": cscore, "rank": rank}
 MIN_DETECTED_IN_GROUP = 3
 
 
 def coexpression(
     adata: AnnData,
-    method: Literal["cscore", "rank"] = "cscore",
+    method: str = "cscore",
     *,
     layer: str | None = None,
     mask_var: MaskVar = None,
@@ -149,62 +148,60 @@ def coexpression(
     require("method", method, ESTIMATORS)
     require("flavor", flavor, get_args(Flavor))
     check_network_key(adata, key_added)
+    recipe = ESTIMATORS[method].recipes[flavor]
     options = Options(flavor, bool(shrink), bool(se))
     with Workers(n_jobs) as workers:
         counts = read_counts(adata, layer, workers)
         allowed, groups = allowed_genes(adata, mask_var), read_groups(adata, groupby)
         columns = read_covariates(adata, covariates)
         is_target = None if targets is None else gene_mask(adata.var_names, targets, adata.raw)
-        _check_combination(method, options, columns, is_target)
+        _check_combination(method, recipe, options, columns, is_target)
         depths, depth_source = read_depth(adata, depth, counts, workers, list(groups.values()))
 
-        def sample_of(cells: Array, level: Array, common: Array) -> Sample:
-            cells = cells_with_depth(
-                depths, cells, keep_empty=(method, flavor) == ("rank", "original")
-            )
-            design = columns.of(cells)
+        def design_for(cells: Array, level: Array, common: Array) -> Design:
+            cells = cells_with_depth(depths, cells, keep_empty=recipe.keeps_empty_cells)
+            own_covariates = columns.of(cells)
             usable = allowed if is_target is None else allowed | is_target
             n_genes = n_top_genes if is_target is None else None
             genes = top_genes(level, usable & common, n_genes)
             require_unique(adata.var_names[genes])
             if is_target is not None and not is_target[genes].any():
                 raise TooFewError(f"No target is detected: {listing(adata.var_names[is_target])}.")
-            return make_sample(adata, counts.matrix, cells, genes, depths, design, is_target)
+            return make_design(adata, cells, genes, depths, own_covariates, is_target)
 
-        samples, n_entries, skipped = {}, [], []
+        designs, n_entries, skipped = {}, [], []
         levels = gene_levels(counts, list(groups.values()), depths, workers)
         for (label, cells), (level, n_detected) in zip(groups.items(), levels, strict=True):
             try:
-                samples[label] = sample_of(
+                designs[label] = design_for(
                     cells, level, n_detected >= (MIN_DETECTED_IN_GROUP if label else 1)
                 )
-                n_entries.append(n_detected[samples[label].genes].sum())
+                n_entries.append(n_detected[designs[label].genes].sum())
             except TooFewError as error:
                 if not label:
                     raise
                 skipped.append(f"{title_of(label)!r} ({str(error).rstrip('.')})")
-        if not samples:
+        if not designs:
             raise ValueError(f"No group can be tested: {'; '.join(skipped[:5])}.")
-        check_size(samples.values(), adata.n_vars, 2 + options.shrink + options.se, 2 * options.se)
-        if is_target is not None and () in samples:
-            undetected = np.setdiff1d(np.flatnonzero(is_target), samples[()].genes)
+        check_size(designs.values(), adata.n_vars, 2 + options.shrink + options.se, 2 * options.se)
+        if is_target is not None and () in designs:
+            undetected = np.setdiff1d(np.flatnonzero(is_target), designs[()].genes)
             warn_of_skipped("targets that are never detected", adata.var_names[undetected].tolist())
         warn_of_skipped("groups", skipped)
 
-        networks, ready = {}, list(samples.values())
-        if (method, flavor) == ("rank", "original"):
-            subject = f"the original rank flavor on {max(n_entries):,.0f} non-zeros"
-            require_memory(36 * max(n_entries), subject, "Use the default flavor, or fewer genes.")
-        else:
-            ordered = method == "rank" or any(sample.covariates for sample in ready)
-            ready = in_bands(ready, n_entries, workers, ordered=ordered)
-        for done, (label, sample) in enumerate(zip(samples, ready, strict=True), 1):
-            network = ESTIMATORS[method](sample, options, workers)
-            networks[label] = PackedNetwork.of(network, sample, len(sample.cells), workers)
+        subject = f"the {flavor} {method} flavor on {max(n_entries):,.0f} non-zeros"
+        advice = "Use the default flavor, or fewer genes."
+        require_memory(recipe.bytes_per_nonzero * max(n_entries), subject, advice)
+        ordered = recipe.compares_neighbours or any(d.covariates for d in designs.values())
+        wanted = [(design.cells, design.genes) for design in designs.values()]
+        networks, chosen = {}, arrange(counts.matrix, wanted, n_entries, workers, ordered=ordered)
+        for done, ((label, design), own) in enumerate(zip(designs.items(), chosen, strict=True), 1):
+            network = estimate_network(recipe, own, design, options, workers)
+            networks[label] = PackedNetwork.of(network, design, adata.n_vars, own.n_cells, workers)
             if not network.diagnostics.get("converged", True):
                 # No warning: it is common in sparse genes, and any weights are valid.
                 logger.info("Some gene variances had not settled after %d passes.", MAX_PASSES)
-            workers.show("groups", done, len(samples))
+            workers.show("groups", done, len(designs))
     params = {
         "method": method,
         **options._asdict(),
@@ -221,17 +218,24 @@ def coexpression(
 
 
 def _check_combination(
-    method: str, options: Options, covariates: CovariateColumns, targets: Array | None
+    method: str,
+    recipe: Recipe,
+    options: Options,
+    covariates: CovariateColumns,
+    targets: Array | None,
 ) -> None:
     adjusted = bool(covariates.factors or covariates.numbers)
-    if options.se and (method != "cscore" or adjusted):
+    if options.se and (adjusted or not recipe.has_standard_errors):
         raise ValueError("Standard errors exist for method='cscore' only, and without covariates.")
-    if method == "rank" and covariates.numbers:
+    if adjusted and recipe.covariates == "none":
         raise ValueError(
-            f"method='rank' takes categorical covariates only, not {listing(covariates.numbers)}. "
-            "Use .astype('category') for labels or pd.qcut for quantities, or method='cscore'."
+            f"The {options.flavor} {method} recipe has no covariates. Use the default flavor."
         )
-    if adjusted and (method, options.flavor) == ("rank", "original"):
-        raise ValueError("The original rank recipe has no covariates. Use the default flavor.")
+    if covariates.numbers and recipe.covariates == "categorical":
+        raise ValueError(
+            f"method={method!r} takes categorical covariates only, not "
+            f"{listing(covariates.numbers)}. Use .astype('category') for labels or pd.qcut for "
+            "quantities, or the default method."
+        )
     if targets is not None and options.shrink:
         raise ValueError("shrink borrows from all pairs of genes, so it cannot go with targets.")

@@ -9,24 +9,24 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._anndata.correlation import Correlation
 from .._anndata.names import named_methods, require, require_integer
-from .._anndata.sample import MaskVar
-from .._anndata.simulated import new_cells
-from ..stats._memory import require_memory
-from ..stats._random import Seed, Streams
-from ..stats._scoring import score_pairs
-from ..stats._types import Array, Flavor
-from ..stats._workers import Workers
-from ._estimators import BUILT_IN, Estimator, as_matrix
+from .._anndata.read.correlation import Correlation
+from .._anndata.read.selection import MaskVar
+from .._anndata.store.simulated import new_cells
+from .._runtime.memory import require_memory
+from .._runtime.random import Seed, Streams
+from .._runtime.types import Array, Flavor
+from .._runtime.workers import Workers
+from ..stats.simulate.scoring import score_pairs
+from ._estimators import BUILT_IN, Method, as_matrix
 from ._simulate import Simulator
 
-Methods: TypeAlias = Iterable[str | Estimator] | Mapping[str, str | Estimator]
+Methods: TypeAlias = Iterable[str | Method] | Mapping[str, str | Method]
 
 
 def _resolve(
     methods: Methods, truth: str | None, flavor: Flavor, n_jobs: int | None
-) -> dict[str, tuple[Estimator, list[str]]]:
+) -> dict[str, tuple[Method, list[str]]]:
     """Return each method's function, and the truths that it is scored against."""
     resolved = {}
     for name, method in named_methods(methods).items():

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._anndata.effects import GROUPS, design_of
 from .._anndata.names import gene_mask
-from ..stats._table import Table
-from ..stats._types import Array
-from ..stats._voom import Normalization, design_fault, voom
-from ..stats._workers import Workers
+from .._anndata.store.effects import GROUPS, design_of
+from .._runtime.types import Array
+from .._runtime.workers import Workers
+from ..stats.de.table import Table
+from ..stats.de.voom import Normalization, design_fault, voom
 
 DeTest: TypeAlias = str | Callable[[AnnData], Any]
 

@@ -8,27 +8,27 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 
 from .._anndata import logger
-from .._anndata.counts import read_counts
-from .._anndata.depth import read_depth
-from .._anndata.groups import Label, label_of, read_groups, title_of, warn_of_skipped
 from .._anndata.lazy import updatable, writable
 from .._anndata.names import listing, require, require_unique, unknown
-from .._anndata.network import PackedNetwork, check_network_key, check_size, write_networks
-from .._anndata.sample import (
+from .._anndata.read.counts import read_counts
+from .._anndata.read.depth import read_depth
+from .._anndata.read.groups import Label, label_of, read_groups, title_of, warn_of_skipped
+from .._anndata.read.selection import (
     MIN_CELLS,
     MaskVar,
     allowed_genes,
     cells_with_depth,
     gene_levels,
-    make_sample,
+    make_design,
     recorded_mask,
     top_genes,
 )
-from ..stats._bands import in_bands
-from ..stats._covariates import Covariates
-from ..stats._differential import differential
-from ..stats._types import Array
-from ..stats._workers import Workers
+from .._anndata.store.network import PackedNetwork, check_network_key, check_size, write_networks
+from .._counts.bands import arrange
+from .._runtime.types import Array
+from .._runtime.workers import Workers
+from ..stats.cscore.differential import differential
+from ..stats.network.covariates import Covariates
 
 _MIN_DONORS = 3
 
@@ -146,10 +146,9 @@ def differential_coexpression(
         levels = gene_levels(counts, sides, depths, workers)
         genes = top_genes(levels[:, 0].sum(axis=0), allowed_genes(adata, mask_var), n_top_genes)
         require_unique(adata.var_names[genes])
-        samples = [
-            make_sample(
+        designs = [
+            make_design(
                 adata,
-                counts.matrix,
                 cells,
                 genes,
                 depths,
@@ -157,7 +156,7 @@ def differential_coexpression(
             )
             for cells in sides
         ]
-        check_size(samples[:1], adata.n_vars, 4)
+        check_size(designs[:1], adata.n_vars, 4)
         warn_of_skipped("samples with too few cells", skipped)
         codes = [np.unique(donors.codes[cells]).astype(np.intp) for cells in sides]
         n_paired = len(np.intersect1d(codes[0], codes[1]))
@@ -168,9 +167,10 @@ def differential_coexpression(
             f"mean_{name}": total / len(cells)
             for name, cells, total in zip(("reference", "group"), sides, totals, strict=True)
         }
-        samples = in_bands(samples, levels[:, 1, genes].sum(axis=1), workers)
-        changes = differential(samples, codes, workers)
-        network = PackedNetwork.of(changes, samples[0], len(both), workers, **means)
+        wanted = [(each.cells, genes) for each in designs]
+        chosen = arrange(counts.matrix, wanted, levels[:, 1, genes].sum(axis=1), workers)
+        changes = differential(chosen, designs, codes, workers)
+        network = PackedNetwork.of(changes, designs[0], adata.n_vars, len(both), workers, **means)
     params = {
         "method": "cscore",
         "groupby": groupby,

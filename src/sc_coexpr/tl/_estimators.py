@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,15 +10,16 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._anndata.names import gene_mask
+from .._runtime.types import Array, Flavor
 from ..stats import kendall_tau
-from ..stats._types import Array, Flavor
+from ..stats._estimators import ESTIMATORS
 from ._coexpression import coexpression
 
-Estimator: TypeAlias = Callable[[AnnData], Any]
+Method: TypeAlias = Callable[[AnnData], Any]
 
 
 def _network(
-    method: Literal["cscore", "rank"],
+    method: str,
     cells: AnnData,
     flavor: Flavor,
     n_jobs: int | None,
@@ -59,10 +60,11 @@ def _identity(cells: AnnData, **_: object) -> Array:
 
 
 BUILT_IN: dict[str, tuple[Callable[..., Any], str | None]] = {
-    "cscore": (partial(_network, "cscore"), "true_coexpr"),
-    "cscore_shrunk": (partial(_network, "cscore", shrink=True), "true_coexpr"),
-    "rank": (partial(_network, "rank"), "true_copula"),
-    "rank_shrunk": (partial(_network, "rank", shrink=True), "true_copula"),
+    **{
+        name + suffix: (partial(_network, name, shrink=bool(suffix)), estimator.truth)
+        for name, estimator in ESTIMATORS.items()
+        for suffix in ("", "_shrunk")
+    },
     "tau": (_tau, "true_copula"),
     "pearson": (_pearson, "true_coexpr"),
     "spearman": (_spearman, "true_copula"),

@@ -7,9 +7,12 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from .._anndata.counts import read_counts
-from .._anndata.depth import read_depth
-from .._anndata.effects import (
+from .._anndata.lazy import updatable, writable
+from .._anndata.names import require_number
+from .._anndata.read.counts import read_counts
+from .._anndata.read.depth import read_depth
+from .._anndata.read.selection import MaskVar, allowed_genes, recorded_mask
+from .._anndata.store.effects import (
     check_effect_key,
     design_of,
     given_effects,
@@ -17,13 +20,10 @@ from .._anndata.effects import (
     two_groups,
     write_effects,
 )
-from .._anndata.lazy import updatable, writable
-from .._anndata.names import require_number
-from .._anndata.sample import MaskVar, allowed_genes, recorded_mask
-from .._anndata.thinned import check_layer_key, thinned_layer
-from ..stats._random import Seed, recorded_seed
-from ..stats._thinning import Thinning, is_distribution, random_effects
-from ..stats._workers import Workers
+from .._anndata.store.thinned import check_layer_key, thinned_layer
+from .._runtime.random import Seed, recorded_seed
+from .._runtime.workers import Workers
+from ..stats.de.thinning import Thinning, is_distribution, random_effects
 
 
 def inject_de_signal(

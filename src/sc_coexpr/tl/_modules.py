@@ -6,15 +6,15 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 
 from .._anndata import logger
-from .._anndata.counts import read_counts
-from .._anndata.depth import parameter_of, read_depth
 from .._anndata.lazy import updatable, writable
-from .._anndata.modules import check_module_key, network_record, write_modules
 from .._anndata.names import require_integer, require_number
-from .._anndata.stored import StoredNetwork
-from ..stats._module_scores import module_scores
-from ..stats._modules import find_modules
-from ..stats._workers import Workers
+from .._anndata.read.counts import read_counts
+from .._anndata.read.depth import parameter_of, read_depth
+from .._anndata.store.modules import check_module_key, network_record, write_modules
+from .._anndata.store.stored import StoredNetwork
+from .._runtime.workers import Workers
+from ..stats.modules.find import find_modules
+from ..stats.modules.scores import module_scores
 
 
 def gene_modules(

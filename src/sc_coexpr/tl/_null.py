@@ -8,17 +8,17 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from .._anndata.counts import read_counts
-from .._anndata.depth import read_depth
-from .._anndata.effects import GROUPS
 from .._anndata.lazy import readable
 from .._anndata.names import require, require_integer, require_number
-from .._anndata.recorded import record_depth, sums_of
-from .._anndata.sample import MaskVar, allowed_genes
-from ..stats._memory import require_memory
-from ..stats._random import Seed
-from ..stats._types import Array
-from ..stats._workers import Workers
+from .._anndata.read.counts import read_counts
+from .._anndata.read.depth import read_depth
+from .._anndata.read.selection import MaskVar, allowed_genes
+from .._anndata.store.effects import GROUPS
+from .._anndata.store.recorded import record_depth, sums_of
+from .._runtime.memory import require_memory
+from .._runtime.random import Seed
+from .._runtime.types import Array
+from .._runtime.workers import Workers
 
 
 class NullData(NamedTuple):

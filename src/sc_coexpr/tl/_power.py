@@ -11,13 +11,13 @@ from anndata import AnnData
 
 from .._anndata.lazy import readable
 from .._anndata.names import named_methods, require, require_integer, require_number, require_unique
-from .._anndata.sample import MaskVar
-from ..stats._counts import CountMatrix
-from ..stats._random import Seed, Streams
-from ..stats._scoring import score_discoveries
-from ..stats._thinning import Thinning, random_effects, thin
-from ..stats._voom import Normalization
-from ..stats._workers import Workers
+from .._anndata.read.selection import MaskVar
+from .._counts.matrix import CountMatrix
+from .._runtime.random import Seed, Streams
+from .._runtime.workers import Workers
+from ..stats.de.thinning import Thinning, random_effects, thin
+from ..stats.de.voom import Normalization
+from ..stats.simulate.scoring import score_discoveries
 from ._de_tests import TEST_NAMES, DeTest, run_test
 from ._null import NullSource
 

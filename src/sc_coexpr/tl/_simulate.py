@@ -8,16 +8,17 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 
 from .._anndata import logger
-from .._anndata.correlation import Correlation, read_correlation
 from .._anndata.lazy import readable
-from .._anndata.margins import read_margins
 from .._anndata.names import require, require_integer
-from .._anndata.sample import MaskVar, recorded_mask
-from .._anndata.simulated import new_cells, write_truth
-from ..stats._copula import Copula
-from ..stats._random import Seed, Streams, recorded_seed
-from ..stats._types import Array, Flavor
-from ..stats._workers import Workers
+from .._anndata.read.correlation import Correlation, read_correlation
+from .._anndata.read.selection import MaskVar, recorded_mask
+from .._anndata.store.margins import read_margins
+from .._anndata.store.simulated import new_cells, write_truth
+from .._runtime.random import Seed, Streams, recorded_seed
+from .._runtime.types import Array, Flavor
+from .._runtime.workers import Workers
+from ..stats._estimators import ESTIMATORS
+from ..stats.simulate.copula import Copula
 
 
 class Simulator:
@@ -37,7 +38,8 @@ class Simulator:
         require("flavor", flavor, get_args(Flavor))
         genes, mean, shape, self._depths = read_margins(adata, mask_var)
         correlated, matrix, method = read_correlation(adata, correlation, genes, threshold, group)
-        pearson = method == "cscore" and flavor == "calibrated"
+        of_expression = method is not None and ESTIMATORS[method].truth == "true_coexpr"
+        pearson = of_expression and flavor == "calibrated"
         self.copula = Copula(mean, shape, correlated, matrix, workers, pearson=pearson)
         self.var = adata.var.iloc[genes].filter(["gamma_mean", "gamma_shape", "gamma_rate"])
         self._n_real = adata.n_obs

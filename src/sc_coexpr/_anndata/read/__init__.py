@@ -1,0 +1,1 @@
+"""The one way into an AnnData: counts, depth, genes and groups."""

@@ -1,0 +1,76 @@
+"""The correlation that a simulation is asked for."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import ArrayLike
+
+from ..._runtime.types import Array
+from ...stats.simulate.nearest import checked_symmetric
+from ..names import gene_mask, require_number, require_unique
+from ..store.stored import StoredNetwork
+
+Correlation: TypeAlias = str | pd.DataFrame | ArrayLike | None
+
+
+class Requested(NamedTuple):
+    """A matrix over some of the simulated genes."""
+
+    genes: Array
+    """Places among the simulated genes, ascending."""
+    matrix: Array
+    method: str | None
+    """The method that estimated it, if it is a stored estimate."""
+
+
+def read_correlation(
+    adata: AnnData, correlation: Correlation, simulated: Array, threshold: float, group: Any = None
+) -> Requested:
+    """Resolve `correlation` for the genes `simulated`, and zero the entries below `threshold`."""
+    require_number("threshold", threshold, 0, 1)
+    if correlation is None:
+        return Requested(np.empty(0, np.intp), np.empty((0, 0)), None)
+    method, names = None, adata.var_names[simulated]
+    if isinstance(correlation, str):
+        network = StoredNetwork(adata, correlation, group)
+        network.require("A simulation")
+        method = network.params["method"]
+        matrix = network["estimate"]
+        rows = network.names.get_indexer(names)
+    elif isinstance(correlation, pd.DataFrame):
+        labels = correlation.index
+        if not labels.is_unique or sorted(map(str, labels)) != sorted(
+            map(str, correlation.columns)
+        ):
+            raise ValueError(
+                "correlation must name the same genes, once each, in rows and columns."
+            )
+        gene_mask(adata.var_names, labels)
+        matrix, rows = _checked(correlation[labels]), labels.get_indexer(names)
+    else:
+        matrix, rows = _checked(correlation), np.arange(len(names))
+        if len(matrix) != len(names):
+            raise ValueError(
+                f"correlation has shape {matrix.shape}, but {len(names):,} genes are simulated. "
+                "To correlate some of them, pass a DataFrame labelled with their names."
+            )
+    genes = np.flatnonzero(rows >= 0)
+    if not len(genes):
+        raise ValueError("None of the genes in correlation is among those simulated.")
+    if method:
+        require_unique(names[genes])
+    matrix = matrix[np.ix_(rows[genes], rows[genes])]
+    matrix[np.abs(matrix) < threshold] = 0
+    np.fill_diagonal(matrix, 1)
+    return Requested(genes, matrix, method)
+
+
+def _checked(correlation: ArrayLike) -> Array:
+    matrix = checked_symmetric(correlation, "correlation")
+    if np.abs(matrix.diagonal() - 1).max(initial=0) > 1e-6:
+        raise ValueError("correlation must have 1 on its diagonal; is it a covariance matrix?")
+    if (largest := np.abs(matrix).max(initial=0)) > 1 + 1e-6:
+        raise ValueError(f"correlation must lie in [-1, 1], but reaches {largest:g} in size.")
+    return matrix

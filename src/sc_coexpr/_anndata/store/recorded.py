@@ -1,0 +1,90 @@
+"""The depth that this package recorded for a matrix that it made.
+
+A record follows the counts, wherever they are moved or however they are subset, and lapses when
+they change. The matrix is known by its row sums while it has all its genes, and by its column sums
+while it has all its cells.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from anndata import AnnData
+
+from ..._runtime.types import Array
+from ..._runtime.workers import Workers
+from ..read.counts import Counts, as_counts
+
+_KEY = "recorded_depths"
+
+
+class Sums(NamedTuple):
+    """A matrix's totals, by cell and by gene."""
+
+    rows: Array
+    columns: Array
+
+
+def sums_of(counts: Counts, workers: Workers) -> Sums:
+    """Return the totals by which a matrix is known."""
+    return Sums(counts.row_sums, counts.by_gene(workers)[0])
+
+
+def record_depth(adata: AnnData, column: str, layer: str | None, depth: Array, sums: Sums) -> None:
+    """Store `depth` in ``obs[column]``, as that of the counts in `layer`."""
+    record = {"layer": layer, "n_obs": adata.n_obs, "n_vars": adata.n_vars}
+    adata.uns = {**adata.uns, _KEY: {**adata.uns.get(_KEY, {}), column: record}}
+    adata.obs[column] = depth
+    adata.obsm[f"{column}_sums"], adata.varm[f"{column}_sums"] = (s[:, None] for s in sums)
+
+
+def record_lazy_depth(adata: AnnData, column: str, depth: Array) -> None:
+    """Store the depth of a lazy `X`, which is known by its dask name: sums would take a pass."""
+    adata.uns[_KEY], adata.obs[column] = {column: {"name": adata.X.name}}, depth
+
+
+def recorded_columns(adata: AnnData) -> list[str]:
+    """Return the columns of `obs` that hold a recorded depth."""
+    return [
+        column
+        for column in adata.uns.get(_KEY, {})
+        if column in adata.obs and f"{column}_sums" in set(adata.obsm) & set(adata.varm)
+    ]
+
+
+def matching_columns(
+    adata: AnnData, counts: Counts, workers: Workers
+) -> Iterator[tuple[str, bool]]:
+    """Yield each recorded column that may belong to `counts`, and whether that is certain."""
+    # Two layers can be equal, as when nothing was thinned: this layer's own record comes first.
+    records = adata.uns.get(_KEY, {})
+    if name := getattr(getattr(counts.matrix, "source", None), "name", None):
+        yield from ((column, True) for column in records if records[column].get("name") == name)
+    for column in sorted(
+        recorded_columns(adata), key=lambda c: records[c]["layer"] != counts.layer
+    ):
+        record = records[column]
+        then = Sums(
+            *(np.asarray(axis[f"{column}_sums"]).ravel() for axis in (adata.obsm, adata.varm))
+        )
+        if adata.n_vars == record["n_vars"]:
+            if np.array_equal(counts.row_sums, then.rows):
+                yield column, True
+            continue
+        columns = counts.by_gene(workers)[0]
+        if adata.n_obs == record["n_obs"] and np.array_equal(columns, then.columns):
+            yield column, True
+        elif (
+            adata.n_obs != record["n_obs"]
+            and np.all(counts.row_sums <= then.rows)
+            and _came_from(adata, record["layer"], counts, workers)
+        ):
+            yield column, False
+
+
+def _came_from(adata: AnnData, layer: str | None, counts: Counts, workers: Workers) -> bool:
+    """Tell whether `counts` are those in `layer`, or were set aside before `X` was normalised."""
+    if layer == counts.layer:
+        return True
+    there = as_counts(adata.X if layer is None else adata.layers.get(layer), workers)
+    return layer is None if there is None else np.array_equal(there.row_sums, counts.row_sums)

@@ -1,0 +1,142 @@
+"""Reading a network back from an AnnData; `network` says how it is laid out."""
+
+import zlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from ..._runtime.types import Array, Matrix
+from ...stats.network.fdr import FdrTable
+from ..lazy import loaded, readable
+from ..names import gene_mask, listing, require_unique, unknown
+from ..read.groups import Label, label_of, title_of
+from .network import FORMAT_VERSION, is_network, prefix_of, slot_of
+
+
+def _find_group(key: str, entry: Mapping[str, Any], group: Any) -> tuple[int | None, Label]:
+    if "groups" not in entry:
+        if group is not None:
+            raise ValueError(
+                f"Network {key!r} has no groups. Run scx.tl.coexpression with groupby."
+            )
+        return None, ()
+    labels = [label_of(row) for row in entry["groups"]]
+    shown = [label[0] if len(label) == 1 else label for label in labels]
+    if group is None and len(labels) > 1:
+        raise ValueError(
+            f"Network {key!r} is by group. Pass group, one of: {', '.join(map(repr, shown))}."
+        )
+    label = labels[0] if group is None else label_of(group)
+    if label not in labels:
+        raise unknown("group", group, shown, "A group with too few cells has no network.")
+    return labels.index(label), label
+
+
+def stored_groups(adata: AnnData, key: str) -> list[Label]:
+    """Return the groups that have a network under `key`."""
+    entry = adata.uns.get(key)
+    return [label_of(row) for row in loaded(entry.get("groups", []))] if is_network(entry) else []
+
+
+class StoredNetwork:
+    """A network in an AnnData, over the tested genes that the object still has.
+
+    Its matrices have a column for each of `names`, and a row for each of `rows`: the same genes,
+    unless there were targets.
+    """
+
+    def __init__(self, adata: AnnData, key: str, group: Any = None) -> None:
+        adata = readable(adata)
+        networks = [name for name, entry in adata.uns.items() if is_network(entry)]
+        if key not in networks:
+            advice = "Run scx.tl.coexpression(adata) first, or pass its key_added as key."
+            raise unknown("network", key, networks, advice)
+        entry = loaded(adata.uns[key])
+        if entry["format_version"] > FORMAT_VERSION:
+            raise ValueError(f"Network {key!r} was saved by a newer sc_coexpr. Upgrade to read it.")
+        number, self.label = _find_group(key, entry, group)
+        self.key = key
+        self._adata, self._prefix = adata, prefix_of(key, number)
+        self._title = f"{key!r}" + (f" of {title_of(self.label)}" if self.label else "")
+        self.params: Mapping[str, Any] = entry["params"]
+        self.record: Mapping[str, Any] = entry if number is None else entry["networks"][str(number)]
+        self.extras = [str(name) for name in entry["matrices"] if name not in ("estimate", "z")]
+        self._matrices: dict[str, Array] = {}
+        self.fdr = FdrTable(**self.record["fdr"])
+
+        if number is None:
+            table = adata.var.rename(columns=lambda name: str(name).removeprefix(f"{key}_"))
+            table = table.loc[:, [str(name).startswith(f"{key}_") for name in adata.var]]
+        else:
+            table = loaded(adata.varm.get(self._prefix, pd.DataFrame()))
+        slots = [slot_of(self._prefix, name) for name in entry["matrices"]]
+        lost = [f"varp[{slot!r}]" for slot in slots if slot not in list(adata.varp)]
+        lost += [f"its {name!r} by gene" for name in entry["columns"] if name not in table]
+        if lost:
+            raise ValueError(f"Network {self._title} has lost {', '.join(lost)}. Compute it again.")
+        self.genes = np.flatnonzero(table["tested"].to_numpy(bool))
+        self.by_gene = {name: table[name].to_numpy()[self.genes] for name in entry["columns"]}
+        self.names: pd.Index = adata.var_names[self.genes]
+        require_unique(self.names)
+        self.undefined: Array = self.by_gene["undefined"]
+        self.rows = np.flatnonzero(self.by_gene.get("target", self.by_gene["tested"]))
+
+    @property
+    def fingerprint(self) -> str:
+        """What tells these tests from those of other cells, genes or settings."""
+        return f"{zlib.crc32(np.asarray(self.fdr.padj).tobytes()):08x}"
+
+    @property
+    def missing(self) -> Array:
+        """The genes that have no estimate. Shrinkage gives every gene one."""
+        return self.undefined & ("unshrunk" not in self.extras)
+
+    @property
+    def is_differential(self) -> bool:
+        """Whether the estimates are differences between two conditions."""
+        return "corr_group" in self.extras
+
+    def require(self, purpose: str, *, correlations: bool = True) -> None:
+        """Raise unless the network is square and, if `correlations`, holds those."""
+        if "target" in self.by_gene:
+            raise ValueError(
+                f"{purpose} needs all pairs of its genes, but {self._title} has targets."
+            )
+        if correlations and self.is_differential:
+            raise ValueError(f"{purpose} needs correlations, but {self._title} holds differences.")
+
+    def __getitem__(self, name: str) -> Array:
+        """Return one matrix. It may be the stored array: do not write to it."""
+        if name == "unshrunk" and name not in self.extras:
+            name = "estimate"
+        if name not in ("estimate", "z", *self.extras):
+            call = "coexpression(adata, se=True)" if name == "se" else "differential_coexpression"
+            raise ValueError(f"Network {self._title} has no {name!r}. It comes from scx.tl.{call}.")
+        if name not in self._matrices:
+            self._matrices[name] = self._cut(loaded(self._adata.varp[slot_of(self._prefix, name)]))
+        return self._matrices[name]
+
+    def _cut(self, matrix: Matrix) -> Array:
+        rows, shape = self.genes[self.rows], (len(self.rows), len(self.genes))
+        if not sparse.issparse(matrix):
+            return np.asarray(matrix if shape == matrix.shape else matrix[np.ix_(rows, self.genes)])
+        if matrix.format == "csr" and matrix.nnz == np.prod(shape) and matrix.has_sorted_indices:
+            return matrix.data.reshape(shape)
+        return matrix.tocsr()[rows][:, self.genes].toarray()
+
+    def locate(self, genes: str | Iterable[str]) -> Array:
+        """Return the columns of the named genes, in `var` order."""
+        named = gene_mask(self._adata.var_names, genes, self._adata.raw)
+        columns = np.flatnonzero(named[self.genes])
+        named[self.genes] = False
+        if named.any():
+            raise ValueError(
+                f"Not tested in network {self._title}: {listing(self._adata.var_names[named])}. "
+                "To test a gene, name it in targets, list it in mask_var or raise n_top_genes in "
+                "scx.tl.coexpression; it must be detected in these cells."
+            )
+        return columns

@@ -1,0 +1,161 @@
+"""The chosen cells and genes of one network, handed over a part at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._runtime.types import Array, Matrix
+from .._runtime.workers import Workers, run_single_threaded, spans
+from . import cluster
+from .chunked import ChunkedMatrix
+from .matrix import Block, CountMatrix
+from .sums import Sums, add_up
+
+_CELLS_PER_BLOCK = 1536
+"""A panel of this many cells, 384 KB, stays in the L2 cache while genes are multiplied with it."""
+_DENSE_ENTRIES_PER_PART = 1 << 25
+
+
+def most_cells_per_part(n_genes: int) -> int:
+    """Return the most cells in a part, chosen so that its dense form stays under 128 MB."""
+    return max(_DENSE_ENTRIES_PER_PART // max(n_genes, 512), 1)
+
+
+class Part(NamedTuple):
+    """Some `rows` and `genes` of a matrix in memory, in order.
+
+    The part's own cells are ``rows[own]``. Any others are their neighbours in depth, which the rank
+    estimator compares them with, and which belong to other parts.
+    """
+
+    matrix: CountMatrix
+    rows: Array
+    genes: Array
+    own: slice
+
+    @classmethod
+    def of(cls, matrix: Matrix) -> "Part":
+        """Return all of `matrix`."""
+        n_cells, n_genes = matrix.shape
+        return cls(CountMatrix(matrix), np.arange(n_cells), np.arange(n_genes), slice(0, n_cells))
+
+    def _runs(self) -> list[slice]:
+        first = self.own.start
+        return [
+            slice(first + run.start, first + run.stop)
+            for run in spans(self.own.stop - first, _CELLS_PER_BLOCK)
+        ]
+
+    def scan(
+        self, function: Callable[..., Sums], label: str, workers: Workers, *per_cell: Array
+    ) -> Sums:
+        """Add up ``function(rows, *per_cell)`` over runs of cells."""
+
+        def run(cells: slice) -> Sums:
+            rows = self.matrix.rows(self.rows[cells], self.genes)
+            return function(rows, *(each[cells] for each in per_cell))
+
+        return add_up(workers.stream(run, self._runs(), label))
+
+    def blocks(
+        self, workers: Workers, label: str, order: Array, overlap: int = 0
+    ) -> Iterator[tuple[slice, Block]]:
+        """Yield runs of cells and their counts, with genes in `order`.
+
+        A block also holds up to `overlap` cells before and after its run.
+        """
+
+        def read(run: slice) -> tuple[slice, Block]:
+            cells = self.rows[max(run.start - overlap, 0) : run.stop + overlap]
+            return run, self.matrix.block(cells, self.genes[order])
+
+        return workers.stream(read, self._runs(), label)
+
+
+class Band(NamedTuple):
+    """The places of a part's cells among all the chosen ones, and how to get that part."""
+
+    places: slice | Array
+    own: slice
+    counts: Any
+
+
+def _on_worker(function: Callable[..., Sums], part: Part, own: slice, *per_cell: Array) -> Sums:
+    return run_single_threaded(lambda workers: function(part._replace(own=own), workers, *per_cell))
+
+
+class Cells:
+    """Some `rows` and `genes` of a matrix, in order. `arrange` makes them."""
+
+    def __init__(
+        self,
+        matrix: CountMatrix | ChunkedMatrix,
+        rows: Array,
+        genes: Array,
+        bands: Sequence[Band] = (),
+    ) -> None:
+        self._matrix, self._rows, self._genes, self._bands = matrix, rows, genes, bands
+        self.n_cells, self.n_genes = len(rows), len(genes)
+
+    @property
+    def is_one_part(self) -> bool:
+        """Whether `add_up` hands over all the cells at once."""
+        return not self._bands
+
+    def in_small_parts(self) -> "Cells":
+        """Return the same cells in parts of at most `most_cells_per_part`, without neighbours."""
+        if not isinstance(self._matrix, CountMatrix):
+            return self
+        bands = []
+        for run in spans(self.n_cells, most_cells_per_part(self.n_genes)):
+            own = slice(0, run.stop - run.start)
+            part = partial(Part, self._matrix, self._rows[run], self._genes, own)
+            bands.append(Band(run, own, part))
+        return Cells(self._matrix, self._rows, self._genes, bands)
+
+    def load(self, workers: Workers) -> Part:
+        """Return all the cells as one part."""
+        if isinstance(self._matrix, CountMatrix):
+            return Part(self._matrix, self._rows, self._genes, slice(0, self.n_cells))
+        return Part.of(self._matrix.take(self._rows, self._genes, workers))
+
+    def add_up(
+        self, function: Callable[..., Sums], workers: Workers, label: str, *per_cell: Array
+    ) -> Sums:
+        """Add up ``function(part, workers, *per_cell)`` over the parts, wherever they are.
+
+        Each of `per_cell` has a row for every cell; a part gets its cells' rows, neighbours
+        included. `function` may be sent to other processes, so it must not hold on to `self`.
+        """
+        if self.is_one_part:
+            return function(self.load(workers), workers, *per_cell)
+        if isinstance(self._matrix, ChunkedMatrix) and self._matrix.client is not None:
+            from dask import delayed
+
+            sent = delayed(function, traverse=False)
+            tasks = [
+                delayed(_on_worker)(
+                    sent, band.counts, band.own, *(each[band.places] for each in per_cell)
+                )
+                for band in self._bands
+            ]
+            return cluster.total(self._matrix.client, tasks, workers, label)
+        parts = workers.stream(lambda band: band.counts(), self._bands, label)
+        return add_up(
+            function(
+                part._replace(own=band.own),
+                workers.quietly(),
+                *(each[band.places] for each in per_cell),
+            )
+            for band, part in zip(self._bands, parts, strict=True)
+        )
+
+    def scan(
+        self, function: Callable[..., Sums], workers: Workers, label: str, *per_cell: Array
+    ) -> Sums:
+        """Add up ``function(rows, *per_cell)`` over runs of cells, each a `Rows`."""
+        return self.add_up(
+            lambda part, *rest: part.scan(function, label, *rest), workers, label, *per_cell
+        )

@@ -1,0 +1,140 @@
+"""CS-CORE's passes over the non-zeros of a block of cells."""
+
+import numpy as np
+
+from .._runtime.types import Array
+from . import NODES, PANEL
+from .counts import read_row
+from .jit import helper, kernel
+from .scores import cube_root_ratio
+from .vector import add_scaled, load, store
+
+
+@kernel
+def add_node_moments(
+    indptr: Array,
+    indices: Array | None,
+    data: Array,
+    rows: Array,
+    slots: Array,
+    depth: Array,
+    first_node: Array,
+    basis: Array,
+    moments: Array,
+    n_detected: Array,
+) -> None:
+    """Share each count / depth, and its square, among its cell's nodes.
+
+    `moments` is ``[band, gene, power, node]``.
+    """
+    genes, counts = np.empty(len(slots) + 1, np.uint32), np.empty(len(slots) + 1)
+    for i in range(len(rows)):
+        band = moments[first_node[i] // NODES]
+        weights = load(basis, i * NODES, NODES)
+        scale = 1 / depth[i]
+        for t in range(read_row(indptr, indices, data, rows[i], slots, genes, counts)):
+            at, share = genes[t] * (2 * NODES), counts[t] * scale
+            store(band, at, add_scaled(load(band, at, NODES), share, weights))
+            store(
+                band, at + NODES, add_scaled(load(band, at + NODES, NODES), share * share, weights)
+            )
+            n_detected[genes[t]] += 1
+
+
+@helper
+def _residual(count: float, depth: float, mean: float, damping: float) -> float:
+    return (count - depth * mean) / (1 + damping * depth)
+
+
+@helper
+def concave(residual: float, dispersion: float) -> np.float32:
+    """Return 3 ((1 + dispersion · residual)^⅓ − 1) / dispersion."""
+    level = np.float32(max(1 + dispersion * residual, 1e-15))
+    return np.float32(residual) * cube_root_ratio(level)
+
+
+@kernel
+def fill_residuals(
+    starts: Array,
+    cells: Array,
+    counts: Array,
+    depth: Array,
+    mean: Array,
+    damping: Array,
+    dispersion: Array,
+    panel: Array,
+    excess: Array,
+) -> None:
+    """Write the residuals that `_ResidualProducts` defines to `panel`.
+
+    `excess` gets, for each non-zero, its residual minus the one that a zero would have there.
+    """
+    linear = not dispersion.any()
+    for i in range(len(depth)):
+        cell_depth = depth[i]
+        if linear:
+            for k in range(PANEL):
+                panel[i, k] = _residual(0.0, cell_depth, mean[k], damping[k])
+        else:
+            for k in range(PANEL):
+                residual = _residual(0.0, cell_depth, mean[k], damping[k])
+                panel[i, k] = concave(residual, dispersion[k])
+    # Short loops over one gene's entries, so that the costly ones vectorise.
+    residuals = np.empty(len(depth))
+    for k in range(len(starts) - 1):
+        rows = cells[starts[k] : starts[k + 1]]
+        values = counts[starts[k] :]
+        out = excess[starts[k] :]
+        gene_mean, gene_damping, gene_dispersion = mean[k], damping[k], dispersion[k]
+        for t in range(len(rows)):
+            residuals[t] = depth[rows[t]]
+        for t in range(len(rows)):
+            residual = _residual(values[t], residuals[t], gene_mean, gene_damping)
+            out[t] = np.float32(residual) if linear else concave(residual, gene_dispersion)
+        for t in range(len(rows)):
+            panel[rows[t], k], out[t] = out[t], out[t] - panel[rows[t], k]
+
+
+@helper
+def _influences(
+    residual: np.float32, depth: np.float32, model: Array, k: int
+) -> tuple[np.float32, np.float32, np.float32, np.float32]:
+    damping, unit, scale = model[0, k], model[1, k], model[2, k]
+    u, g_by_depth = residual * scale, unit / (np.float32(1) + damping * depth)
+    q = u * u - g_by_depth * g_by_depth * depth * (depth + model[3, k]) - u * model[4, k]
+    return u, u * q, u * u, q
+
+
+@kernel
+def fill_influences(
+    starts: Array,
+    cells: Array,
+    excess: Array,
+    residuals: Array,
+    depth: Array,
+    model: Array,
+    panels: Array,
+    panel: int,
+    excesses: Array,
+    squares: Array,
+) -> None:
+    """Write the four terms that `ErrorSums` multiplies, for one panel, and add up Σ q².
+
+    The rows of `model` are the damping, the scales of g and u, μ / σ², and the factor of u in q.
+    """
+    u, uq, square, q = panels[0, panel], panels[1, panel], panels[2, panel], panels[3, panel]
+    for i in range(len(depth)):
+        cell_depth = depth[i]
+        for k in range(PANEL):
+            terms = _influences(residuals[i, k], cell_depth, model, k)
+            u[i, k], uq[i, k], square[i, k], q[i, k] = terms
+        for k in range(PANEL):
+            squares[k] += np.float64(q[i, k]) ** 2
+    for k in range(len(starts) - 1):
+        for t in range(starts[k], starts[k + 1]):
+            entry = np.uint64(t)
+            residual, cell_depth = residuals[cells[entry], k], depth[cells[entry]]
+            seen = _influences(residual, cell_depth, model, k)
+            zero = _influences(residual - excess[entry], cell_depth, model, k)
+            excesses[0, entry], excesses[1, entry] = seen[0] - zero[0], seen[1] - zero[1]
+            excesses[2, entry], excesses[3, entry] = seen[2] - zero[2], seen[3] - zero[3]

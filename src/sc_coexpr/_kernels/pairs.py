@@ -1,0 +1,48 @@
+"""Moving finished pairs into a symmetric matrix in the caller's gene order."""
+
+import numpy as np
+
+from .._runtime.types import Array
+from .jit import kernel
+
+_STRIP = 16
+
+
+@kernel
+def write_mirrored(out: Array, rows: Array, row: int, column: int, tile: Array) -> None:
+    """Write the part of `tile` on or below the diagonal at (`row`, `column`), and its mirror."""
+    height, width = tile.shape
+    for j in range(height):
+        target = out[rows[row + j], column:]
+        for k in range(min(width, row + j - column + 1)):
+            target[k] = tile[j, k]
+    for first in range(0, height if row < out.shape[1] else 0, _STRIP):
+        for k in range(width):
+            target = out[rows[column + k], row:]
+            for j in range(max(first, column + k - row), min(first + _STRIP, height)):
+                target[np.uint64(j)] = tile[np.uint64(j), k]
+
+
+@kernel
+def reorder_columns(block: Array, source: Array) -> None:
+    """Set ``block[:] = block[:, source]``."""
+    before = np.empty(len(source), block.dtype)
+    for j in range(len(block)):
+        for k in range(len(source)):
+            before[k] = block[j, k]
+        for k in range(len(source)):
+            block[j, k] = before[np.uint32(source[k])]
+
+
+@kernel
+def round_and_tally(z: Array, lower_only: bool, step: float, tally: Array) -> None:
+    """Round `z` to multiples of `step`, and count each size; the last bin takes all beyond it."""
+    bins = np.empty(z.shape[1], np.uint32)
+    scale, last = np.float32(1 / step), np.float32(len(tally) - 1)
+    for j in range(len(z)):
+        for k in range(len(bins)):
+            steps = np.rint(z[j, k] * scale)
+            z[j, k] = steps * np.float32(step)
+            bins[k] = np.int32(abs(steps) if abs(steps) < last else last)
+        for k in range(j if lower_only else len(bins)):
+            tally[bins[k]] += 1

@@ -1,0 +1,1 @@
+"""Sums over cells for every pair of genes: panels, tiles, sparse products and depth nodes."""

@@ -1,0 +1,74 @@
+"""A few depths that stand in for all the cells in any sum of a smooth function of depth."""
+
+import numpy as np
+from scipy import sparse
+
+from .. import _kernels
+from .._counts.cells import Cells
+from .._counts.matrix import Block, Rows
+from .._kernels import NODES
+from .._runtime.types import Array
+from .._runtime.workers import Workers, spans
+from .matrix import aligned
+
+CHEBYSHEV = np.cos(np.pi * (np.arange(NODES)[::-1] + 0.5) / NODES)
+_TO_LAGRANGE = np.linalg.inv(np.polynomial.chebyshev.chebvander(CHEBYSHEV, NODES - 1))
+
+
+class DepthNodes:
+    """Polynomial interpolation in log depth, in bands at most one unit wide.
+
+    f(depth_i) ≈ Σ_q basis_iq f(node_q). For CS-CORE's weights the relative error is about 1e-7 in
+    every band, however wide the whole range is.
+    """
+
+    def __init__(self, depth: Array) -> None:
+        self._least = depth.min()
+        self._extent = max(np.log(depth.max() / self._least), 1e-3)
+        self._n_bands = int(np.ceil(self._extent))
+        at_nodes = np.arange(self._n_bands)[:, None] + (CHEBYSHEV + 1) / 2
+        self.depth = self._least * np.exp(at_nodes.ravel() * self._extent / self._n_bands)
+        self.sizes, self.inverse_depths = np.zeros((2, len(self.depth)))
+        """The shares of Σ 1 and of Σ 1 / depth at each node."""
+        for cells in spans(len(depth), 1 << 14):
+            basis = self.basis(depth[cells])
+            self.sizes += basis.sum(axis=0)
+            self.inverse_depths += (1 / depth[cells]) @ basis
+
+    def locate(self, depth: Array) -> tuple[Array, Array]:
+        """Return each cell's first node, and its basis over the `NODES` from there."""
+        position = np.log(depth / self._least) * (self._n_bands / self._extent)
+        band = np.minimum(position.astype(np.intp), self._n_bands - 1)
+        chebyshev = np.polynomial.chebyshev.chebvander(2 * (position - band) - 1, NODES - 1)
+        return band * NODES, np.einsum("ia,aq->iq", chebyshev, _TO_LAGRANGE, order="C")
+
+    def basis(self, depth: Array) -> sparse.csr_array:
+        """Return the basis as ``[cell, node]``."""
+        first, basis = self.locate(depth)
+        nodes, starts = first[:, None] + np.arange(NODES), np.arange(len(depth) + 1) * NODES
+        return sparse.csr_array(
+            (basis.ravel(), nodes.ravel(), starts), (len(depth), len(self.depth))
+        )
+
+    def block(self, depth: Array) -> Block:
+        """Return the basis of some cells, with each node listed as a gene would be."""
+        by_node = self.basis(depth).tocsc()
+        starts, cells = by_node.indptr.astype(np.int64), by_node.indices.astype(np.uint32)
+        return Block(starts, cells, by_node.data.astype(np.float32))
+
+
+def node_moments(
+    cells: Cells, depth: Array, nodes: DepthNodes, workers: Workers
+) -> tuple[Array, Array, Array]:
+    """Return Σ y and Σ y² for y = count / depth, as ``[node, gene]``, and the non-zeros by gene."""
+    n_genes = cells.n_genes
+
+    def add(rows: Rows, depth: Array) -> tuple[Array, Array]:
+        moments = aligned((len(nodes.depth) // NODES, n_genes, 2, NODES), np.float64)
+        moments[:], n_detected = 0, np.zeros(n_genes, np.int64)
+        _kernels.cscore.add_node_moments(*rows, depth, *nodes.locate(depth), moments, n_detected)
+        return moments, n_detected
+
+    moments, n_detected = cells.scan(add, workers, "fitting genes", depth)
+    linear, square = moments.transpose(2, 0, 3, 1).reshape(2, -1, n_genes)
+    return linear, square, n_detected

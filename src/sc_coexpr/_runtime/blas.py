@@ -1,0 +1,37 @@
+"""Linear algebra whose last bits do not depend on the number of threads."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from .types import Array
+from .workers import Workers, spans
+
+_lock = threading.Lock()
+
+
+@cache
+def _controller() -> Any:
+    import scipy.linalg  # noqa: F401 - only a library that is loaded can be found
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Hold BLAS to one thread: with more, a seed's counts would change with their number."""
+    # The limit belongs to the whole process, so two callers must not set and reset it crosswise.
+    with _lock, _controller().limit(limits=1, user_api="blas"):
+        yield
+
+
+def product(left: Array, right: Array, workers: Workers) -> Array:
+    """Return ``left @ right``, shared among `workers` in fixed bands of rows."""
+    out = np.empty((len(left), right.shape[1]), left.dtype)
+    workers.map(lambda rows: np.matmul(left[rows], right, out=out[rows]), spans(len(left), 256))
+    return out

@@ -1,0 +1,1 @@
+"""Differential expression: thinned into counts, and tested with voom."""

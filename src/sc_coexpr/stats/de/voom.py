@@ -1,0 +1,168 @@
+"""voom (Law et al. 2014, Genome Biol 15:R29): a moderated t-test on weighted log counts."""
+
+from typing import Literal, TypeAlias, get_args
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.special import stdtr
+
+from ... import _kernels
+from ..._counts.sources import as_matrix
+from ..._runtime.types import Array, Matrix
+from ..._runtime.workers import Workers, spans
+from ..network.moderation import moderate
+from .table import Table
+from .tmm import tmm_factors
+
+Normalization: TypeAlias = Literal["tmm", "total"]
+
+_ENTRIES_PER_TASK = 1 << 17
+_KEEP_UP_TO = 1 << 24
+"""The most residuals that are kept from the first fit for the second."""
+
+
+def design_fault(design: Array) -> str | None:
+    """Say why no test is possible with this design."""
+    if len(design) <= design.shape[1]:
+        return f"has {design.shape[1]} columns, so it needs more than {len(design)} samples"
+    scale = np.abs(design).max(axis=0)
+    if np.linalg.matrix_rank(design / np.where(scale > 0, scale, 1)) < design.shape[1]:
+        return "is not of full rank: one column is a combination of the others"
+    return None
+
+
+def _trend(log_count: Array, root_sd: Array) -> tuple[Array, Array]:
+    """Return the knots and values of the lowess curve of √sd on mean log count."""
+    from statsmodels.nonparametric.smoothers_lowess import lowess
+
+    knots, place, sizes = np.unique(log_count.round(12), return_inverse=True, return_counts=True)
+    if 2 * sizes.max() >= len(place):
+        # The window then has no width at that count, where the curve is just the mean.
+        crowded = place == sizes.argmax()
+        root_sd = np.where(crowded, root_sd[crowded].mean(), root_sd)
+    if len(knots) > 2:
+        with np.errstate(all="ignore"):
+            smooth = lowess(
+                root_sd, knots[place], 0.5, 3, 0.01 * np.ptp(knots), return_sorted=False
+            )
+        root_sd = np.where(np.isfinite(smooth), smooth, root_sd)
+    trend = np.bincount(place, root_sd) / sizes
+    # Most points lie on straight stretches between the few where lowess fits a line.
+    slopes = np.diff(trend) / np.diff(knots)
+    corners = np.ones(len(knots), bool)
+    corners[1:-1] = np.abs(np.diff(slopes)) > 1e-9
+    return knots[corners], trend[corners]
+
+
+def voom(counts: Table, design: Array, normalization: Normalization, workers: Workers) -> Array:
+    """Return log2 fold changes, t and p for the last column. No sample may be empty.
+
+    y = log2((count + 0.5) / (size + 1)) is fitted by least squares. The trend of √sd on mean log
+    count, read at each fitted log count, gives weights for a second fit.
+    """
+    (n_samples, n_genes), df = counts.shape, len(design) - design.shape[1]
+    size = counts.totals * (tmm_factors(counts, workers) if normalization == "tmm" else 1)
+    log_size, (basis, triangle) = np.log2(size + 1), np.linalg.qr(design)
+    basis, n_terms = np.ascontiguousarray(basis), design.shape[1]
+    # Log counts per million, as the method has it: the unit matters to a design with no intercept.
+    log_size -= np.log2(1e6)
+
+    def fit(genes: slice) -> tuple[Array, Array, Array]:
+        values = np.log2(counts.columns(genes) + 0.5)
+        log_count, coefficients = values.mean(axis=0), np.zeros((n_terms, values.shape[1]))
+        values -= log_size[:, None]
+        _kernels.voom.remove_fit(values, basis, coefficients)
+        return values, coefficients, log_count
+
+    def summarise(genes: slice) -> Array:
+        residuals, _, log_count = first = fit(genes)
+        if n_samples * n_genes <= _KEEP_UP_TO:
+            kept[genes.start] = first
+        return np.array([log_count, (np.einsum("ig,ig->g", residuals, residuals) / df) ** 0.25])
+
+    runs, seen = spans(n_genes, max(_ENTRIES_PER_TASK // n_samples, 16)), counts.seen
+    kept: dict[int, tuple[Array, Array, Array]] = {}
+    knots, trend = _trend(*np.hstack(workers.map(summarise, runs, "fitting"))[:, seen])
+    # The curve can dip to 0 where counts are constant.
+    trend = np.where(np.abs(trend) > 1e-6, trend, 1e-6)
+
+    def refit(genes: slice) -> Array:
+        residuals, coefficients, _ = kept.pop(genes.start) if genes.start in kept else fit(genes)
+        sums = np.zeros((n_terms + 1, n_terms + 1, residuals.shape[1]))
+        _kernels.voom.weighted_sums(residuals, basis, coefficients, log_size, knots, trend, sums)
+        # Eliminating the terms in turn leaves the last one's information and the residual sum.
+        for k in range(n_terms):
+            sums[k + 1 :, k + 1 :] -= sums[k + 1 :, k, None] * (sums[k + 1 :, k] / sums[k, k])
+        information = sums[-2, -2]
+        return np.array([coefficients[-1] + sums[-1, -2] / information, information, sums[-1, -1]])
+
+    last, information, residual = np.hstack(workers.map(refit, runs, "weighting"))
+    variance, total_df = moderate(np.maximum(residual, 0) / df, df)
+    log2fc = np.where(seen, last / triangle[-1, -1], 0)
+    t = log2fc * abs(triangle[-1, -1]) * np.sqrt(information / np.maximum(variance, 1e-12))
+    return np.array([log2fc, t, 2 * stdtr(total_df, -np.abs(t))])
+
+
+def voom_test(
+    counts: Matrix,
+    design: ArrayLike,
+    *,
+    normalization: Normalization = "tmm",
+    n_jobs: int | None = None,
+) -> pd.DataFrame:
+    """Test each gene for the effect of a design's last column, as limma's voom and eBayes do.
+
+    Parameters
+    ----------
+    counts
+        Samples by genes: dense, sparse or a DataFrame. Samples with no counts are left out.
+    design
+        Samples by terms, of full rank, with its intercept: for two groups, a column of ones and a
+        column of 0 and 1. Its rows are in the order of the samples.
+    normalization
+        The library size: the total count, or that times edgeR's TMM factor.
+    n_jobs
+        Threads; by default, all the cores that the process may use.
+
+    Returns
+    -------
+    `log2fc`, `t` and `pvalue`, a row for each gene. A gene that is all zero gets 0, 0 and 1.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import sc_coexpr as scx
+    >>> counts = np.random.default_rng(0).poisson(50, (6, 100))
+    >>> counts[3:, 7] *= 4
+    >>> design = np.c_[np.ones(6), [0, 0, 0, 1, 1, 1]]
+    >>> int(scx.stats.voom_test(counts, design)["pvalue"].idxmin())
+    7
+    """
+    if normalization not in get_args(Normalization):
+        raise ValueError(f"normalization must be 'tmm' or 'total', not {normalization!r}.")
+    values, terms = as_matrix(counts, "counts"), as_matrix(design, "design").astype(np.float64)
+    if values.ndim != 2 or terms.ndim != 2 or len(terms) != values.shape[0]:
+        raise ValueError(
+            "counts and design must be matrices with a row for each sample; their shapes are "
+            f"{values.shape} and {terms.shape}."
+        )
+    values = values.tocsr() if sparse.issparse(values) else values
+    if values.dtype.kind not in "biuf":
+        values = values.astype(np.float64)
+    table = Table(values)
+    totals, stored = table.totals, np.asarray(values.data) if table.is_sparse else values
+    if not (np.isfinite(totals).all() and stored.min(initial=0) >= 0):
+        raise ValueError("counts must be finite and from 0 up.")
+    if not np.isfinite(terms).all() or not terms.size:
+        raise ValueError("design must hold finite numbers.")
+    if not totals.all():
+        table, terms = Table(values[totals > 0]), terms[totals > 0]
+    if fault := design_fault(terms):
+        after = "" if totals.all() else f"Without the {np.sum(totals == 0)} empty samples, the "
+        raise ValueError(f"{after or 'The '}design {fault}.")
+    with Workers(n_jobs) as workers:
+        result = voom(table, terms, normalization, workers)
+    genes = counts.columns if isinstance(counts, pd.DataFrame) else None
+    return pd.DataFrame(result.T, index=genes, columns=["log2fc", "t", "pvalue"])

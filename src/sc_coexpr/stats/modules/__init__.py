@@ -1,0 +1,1 @@
+"""Modules of co-expressed genes, and how strongly each cell expresses them."""

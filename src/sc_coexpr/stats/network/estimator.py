@@ -1,0 +1,42 @@
+"""The record that describes an estimator. Nothing outside it tests a method's name."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from ..._counts.cells import Cells
+from ..._runtime.types import Flavor
+from ..._runtime.workers import Workers
+from .design import Design
+from .finish import Network, Options
+
+
+class Recipe(NamedTuple):
+    """One flavor of an estimator: how it runs, what it needs and what it supports."""
+
+    run: Callable[[Cells, Design, Options, Workers], Network]
+    covariates: Literal["none", "categorical", "any"]
+    has_standard_errors: bool = False
+    compares_neighbours: bool = False
+    """Whether parts of the cells must come in order of depth, with their neighbours."""
+    keeps_empty_cells: bool = False
+    bytes_per_nonzero: int = 0
+    """The memory that it takes, if it must load all the non-zeros of its genes."""
+
+
+class Estimator(NamedTuple):
+    """A way to estimate the correlation of two genes."""
+
+    name: str
+    """The `method` that users pass."""
+    label: str
+    """What plots call its estimate."""
+    truth: Literal["true_coexpr", "true_copula"]
+    """What it estimates, under the simulator's name for that."""
+    recipes: dict[Flavor, Recipe]
+
+
+def estimate_network(
+    recipe: Recipe, cells: Cells, design: Design, options: Options, workers: Workers
+) -> Network:
+    """Estimate and test every pair of genes."""
+    return recipe.run(cells, design, options, workers)

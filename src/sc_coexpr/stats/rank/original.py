@@ -1,0 +1,64 @@
+"""The rank estimator as published: tau-b of count / depth over all pairs of cells."""
+
+import numpy as np
+
+from ..._counts.cells import Cells, Part
+from ..._pairs.matrix import LowRank, PairMatrix, Tile
+from ..._runtime.types import Array
+from ..._runtime.workers import Workers
+from ..network.design import Design
+from ..network.finish import Network, Options, finish_network
+from ..network.genes import biological_share
+from ..network.shrinkage import noise_of
+from .bridge import slope_factor, thresholds
+from .bridge_inverse import BridgeSolver
+from .kendall import TIE_TOLERANCE, RankedColumns, variance_factor
+
+
+def _rank_shares(part: Part, depth: Array, design: Design, workers: Workers) -> RankedColumns:
+    """Rank count / depth, taking it as 0 in the cells of depth 0, which `part` leaves out."""
+    block = part.matrix.block(part.rows, part.genes)
+
+    def shares(gene: int) -> tuple[Array, Array]:
+        entries = slice(*block.starts[gene : gene + 2])
+        return block.cells[entries], block.counts[entries] / depth[block.cells[entries]]
+
+    return RankedColumns(
+        len(design.cells), np.diff(block.starts), shares, workers, TIE_TOLERANCE, design.targets
+    )
+
+
+def rank_original(cells: Cells, design: Design, options: Options, workers: Workers) -> Network:
+    """Invert the bridge at tau-b of count / depth, and test with Kendall's normal approximation."""
+    part, positive = cells.load(workers), design.depth > 0
+    part, depth = part._replace(rows=part.rows[positive]), design.depth[positive]
+    columns, n_cells = _rank_shares(part, depth, design, workers), cells.n_cells
+    estimates, concordance = PairMatrix(columns.layout), PairMatrix(columns.layout)
+
+    def count(tile: Tile) -> None:
+        concordance[tile] = columns.concordance(tile).astype(np.float32)
+
+    workers.map(count, columns.tiles(), "counting pairs")
+    delta = thresholds(columns.sizes, n_cells)
+    factor = variance_factor(np.full(n_cells, n_cells - 1), columns.untied, columns.squares)
+    variance, solver = LowRank(factor, factor), BridgeSolver()
+    own = (factor**2).sum(axis=0) / (np.maximum(columns.untied, 1) * slope_factor(delta) ** 2) ** 2
+    noise = noise_of(own[np.argsort(columns.order)], n_cells)
+    signal = np.sqrt(noise.reliability[columns.order], dtype=np.float32)
+
+    def finish(tile: Tile) -> dict[str, Array]:
+        total = concordance[tile]
+        tau = columns.tau_b(total, tile)
+        estimate = solver.invert(tau, delta[tile.rows, None], delta[tile.columns])
+        z = total / np.sqrt(np.maximum(variance[tile], np.float32(1e-30)))
+        values = {"scaled": estimate * tile.outer(signal)} if options.shrink else {}
+        return {**values, "estimate": estimate, "z": z}
+
+    undefined = columns.untied[np.argsort(columns.order)] == 0
+    matrices, share = (
+        {"estimate": estimates, "z": concordance},
+        biological_share(Cells(*part[:3]), depth, workers),
+    )
+    return finish_network(
+        matrices, finish, undefined, share, noise if options.shrink else None, workers
+    )

@@ -1,0 +1,97 @@
+"""Threads, forks, interrupts, imports and the compile cache."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from helpers import assert_same, network, simulate
+
+import sc_coexpr as scx
+from sc_coexpr._runtime import workers as _workers
+from sc_coexpr.stats.network import finish as _network
+
+
+def python(code, **environment):
+    run = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stderr
+    return run.stdout.strip()
+
+
+def test_any_number_of_threads_gives_the_same_bits(method, flavor):
+    adata = simulate(1700, 300)
+    one, many = (network(adata, method, flavor=flavor, n_jobs=n) for n in (1, 5))
+    assert_same(many, one, 0)
+
+
+def test_calls_from_several_threads(adata, method):
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda _: network(adata, method), range(8)))
+    assert_same(results, [network(adata, method)] * 8, 0)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_can_call_again():
+    code = """
+import os, anndata, numpy as np, sc_coexpr as scx
+adata = anndata.AnnData(np.random.default_rng(0).poisson(1, (50, 300)))
+def run():
+    return scx.tl.coexpression(adata, "rank", shrink=True, copy=True).varp["coexpr"]
+expected = run()
+if os.fork() == 0:
+    os._exit(int((run() != expected).any()))
+print(os.wait()[1])
+"""
+    assert python(code) == "0"
+
+
+def test_an_interrupted_call_writes_nothing(adata, method, monkeypatch):
+    def interrupt(tally):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(_network.FdrTable, "from_tally", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        scx.tl.coexpression(adata, method)
+    assert (list(adata.uns), list(adata.varp), list(adata.var)) == ([], [], [])
+
+
+def test_only_slow_work_shows_a_bar(monkeypatch, capsys):
+    adata = simulate(100, 300)
+    monkeypatch.setattr(_workers, "_SECONDS_BEFORE_BAR", 1e9)
+    scx.tl.coexpression(adata)
+    assert capsys.readouterr() == ("", "")
+    monkeypatch.setattr(_workers, "_SECONDS_BEFORE_BAR", 0)
+    scx.tl.coexpression(adata, n_jobs=1)
+    assert "finishing pairs" in capsys.readouterr().err
+
+
+def test_import_loads_nothing_heavy():
+    code = """
+import sys, anndata
+before = set(sys.modules)
+import sc_coexpr
+print(sorted({"numba", "scanpy", "matplotlib", "scipy.stats"} & (set(sys.modules) - before)))
+"""
+    assert python(code) == "[]"
+
+
+def test_runs_with_nowhere_to_cache():
+    code = "import sc_coexpr as scx; print(scx.stats.kendall_tau([[1, 1], [2, 3]])[0, 1])"
+    # This locator serves only notebook cells, so numba finds no place for a cache.
+    assert python(code, NUMBA_CACHE_LOCATOR_CLASSES="IPythonCacheLocator") == "1.0"
+
+
+def test_kernels_for_a_cpu_with_few_registers(tmp_path):
+    code = f"""
+import sc_coexpr as scx, numpy as np
+from sc_coexpr._kernels import vector
+adata = scx.tl.coexpression(scx.datasets.pbmc(), "rank", copy=True)
+np.save({str(tmp_path / "generic.npy")!r}, [adata.varp["coexpr"], adata.varp["coexpr_z"]])
+print(vector.REGISTER_FLOATS)
+"""
+    assert python(code, NUMBA_CPU_NAME="generic") == "64"
+    assert_same(np.load(tmp_path / "generic.npy"), network(scx.datasets.pbmc(), "rank"))
