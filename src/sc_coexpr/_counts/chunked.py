@@ -19,6 +19,11 @@ def _apply(function: Callable[..., Result], matrix: Matrix, *arguments: Any) -> 
     return run_single_threaded(function, CountMatrix(matrix), *arguments)
 
 
+def _by_cell(function: Callable[..., Array], chunk: CountMatrix, *arguments: Any) -> Array:
+    *per_cell, workers = arguments
+    return chunk.by_cell(function, workers, "", *per_cell)
+
+
 def _read_back(read: Callable[[], Packed], n_genes: int) -> Matrix:
     return unpack([read()], n_genes)
 
@@ -109,6 +114,15 @@ class ChunkedMatrix:
         }
         parts = self.each(CountMatrix.summaries, arguments, workers, "summing genes")
         return sum(parts, np.zeros((len(groups), 2, self.n_genes)))
+
+    def by_cell(
+        self, function: Callable[..., Array], workers: Workers, label: str, *per_cell: Array
+    ) -> Array:
+        """Return what `CountMatrix.by_cell` does."""
+        arguments = {k: tuple(each[rows] for each in per_cell) for k, rows in enumerate(self.rows)}
+        return np.concatenate(
+            list(self.each(partial(_by_cell, function), arguments, workers, label))
+        )
 
     def take(self, cells: Array, genes: Array, workers: Workers) -> sparse.csr_matrix:
         """Load the given cells and genes."""

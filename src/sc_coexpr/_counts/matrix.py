@@ -1,6 +1,6 @@
 """Counts in memory, handed over as blocks of cells."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +41,23 @@ class Rows(NamedTuple):
     cells: Array
     slots: Array
     """Each column's place among the genes, or -1."""
+
+    def of_genes(self, genes: Array) -> "Rows":
+        """Return the same cells with the given columns as their genes, in that order."""
+        slots = np.full(len(self.slots), -1, np.int32)
+        slots[genes] = np.arange(len(genes))
+        return self._replace(slots=slots)
+
+    def to_csr(self) -> sparse.csr_array:
+        """Return a copy, with a column for each of the genes."""
+        n_genes = int(self.slots.max(initial=-1)) + 1
+        room = np.minimum(self.indptr[self.cells + 1] - self.indptr[self.cells], n_genes).sum() + 1
+        ends = np.zeros(len(self.cells) + 1, np.int64)
+        genes, counts = np.empty(room, np.int32), np.empty(room, self.data.dtype)
+        _kernels.counts.copy_rows(*self, ends, genes, counts)
+        return sparse.csr_array(
+            (counts[: ends[-1]], genes[: ends[-1]], ends), (len(self.cells), n_genes)
+        )
 
 
 def _readable(data: Array) -> Array:
@@ -119,16 +136,20 @@ class CountMatrix:
             totals[group] += sums
         return totals
 
+    def by_cell(
+        self, function: Callable[..., Array], workers: Workers, label: str, *per_cell: Array
+    ) -> Array:
+        """Stack ``function(rows, *per_cell)``, a row for each cell, over runs of all the cells."""
+        cells, genes = np.arange(self.n_cells), np.arange(self.n_genes)
+
+        def run(own: slice) -> Array:
+            return function(self.rows(cells[own], genes), *(each[own] for each in per_cell))
+
+        return np.concatenate(workers.map(run, self.spans(self.n_cells), label))
+
     def take(self, cells: Array, genes: Array, workers: Workers) -> sparse.csr_matrix:
         """Return a copy of the given cells and genes."""
-        room = np.minimum(self.indptr[cells + 1] - self.indptr[cells], len(genes)).sum() + 1
-        indptr = np.zeros(len(cells) + 1, np.int64)
-        indices = np.empty(room, np.int32)
-        data = np.empty(room, self.dtype)
-        _kernels.counts.copy_rows(*self.rows(cells, genes), indptr, indices, data)
-        return sparse.csr_matrix(
-            (data[: indptr[-1]], indices[: indptr[-1]], indptr), (len(cells), len(genes))
-        )
+        return sparse.csr_matrix(self.rows(cells, genes).to_csr())
 
     def as_csr(self, workers: Workers) -> sparse.csr_matrix:
         """Return the whole matrix, without a copy if it is sparse."""
@@ -139,9 +160,8 @@ class CountMatrix:
 
     def rows(self, cells: Array, genes: Array) -> Rows:
         """Return the given cells and genes, in the given orders, without a copy."""
-        slots = np.full(self.n_genes, -1, np.int32)
-        slots[genes] = np.arange(len(genes))
-        return Rows(self.indptr, self.indices, self.data, cells, slots)
+        columns = np.empty(self.n_genes, np.int32)
+        return Rows(self.indptr, self.indices, self.data, cells, columns).of_genes(genes)
 
     def block(self, cells: Array, genes: Array, dtype: type = np.float32) -> Block:
         """Return the given cells and genes, in the given orders, gene by gene."""

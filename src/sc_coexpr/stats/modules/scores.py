@@ -1,22 +1,19 @@
 """How strongly each cell expresses each module."""
 
+from functools import partial
+
 import numpy as np
 
 from ..._counts.chunked import ChunkedMatrix
-from ..._counts.matrix import CountMatrix
+from ..._counts.matrix import CountMatrix, Rows
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
 
 
-def _weighted_logs(
-    counts: CountMatrix, scale: Array, genes: Array, weights: Array, workers: Workers
-) -> Array:
-    def score(rows: slice) -> Array:
-        logs = counts.take(np.arange(rows.start, rows.stop), genes, workers).astype(np.float64)
-        logs.data = np.log1p(logs.data * np.repeat(scale[rows], np.diff(logs.indptr)))
-        return logs @ weights
-
-    return np.vstack(workers.map(score, counts.spans(counts.n_cells), "scoring cells"))
+def _weighted_logs(genes: Array, weights: Array, rows: Rows, scale: Array) -> Array:
+    logs = rows.of_genes(genes).to_csr().astype(np.float64)
+    logs.data = np.log1p(logs.data * np.repeat(scale, np.diff(logs.indptr)))
+    return logs @ weights
 
 
 def module_scores(
@@ -35,12 +32,7 @@ def module_scores(
     members = labels >= 0
     belongs = labels[members, None] == np.arange(labels.max(initial=-1) + 1)
     weights = belongs * strength[members, None]
-    if isinstance(counts, CountMatrix):
-        scores = _weighted_logs(counts, scale, genes[members], weights, workers)
-    else:
-        arguments = {
-            k: (scale[rows], genes[members], weights) for k, rows in enumerate(counts.rows)
-        }
-        scores = np.vstack(list(counts.each(_weighted_logs, arguments, workers, "scoring cells")))
+    score = partial(_weighted_logs, genes[members], weights)
+    scores = counts.by_cell(score, workers, "scoring cells", scale)
     scores -= scores.mean(axis=0)
     return (scores / np.maximum(scores.std(axis=0), 1e-12)).astype(np.float32)
