@@ -7,7 +7,7 @@ from scipy import optimize, stats
 from statsmodels.nonparametric.smoothers_lowess import lowess
 
 from sc_coexpr.stats import bridge_tt
-from sc_coexpr.stats.network.permutation import depth_strata
+from sc_coexpr.stats.network.strata import depth_strata
 
 
 def kendall_tau(x, variant):

@@ -6,6 +6,7 @@ import pytest
 from helpers import assert_same, network, places, reference, simulate, upper
 
 import sc_coexpr as scx
+from sc_coexpr.stats.network.covariates import Covariates
 
 
 @pytest.fixture
@@ -155,3 +156,26 @@ def test_rare_genes_with_a_numeric_covariate_give_no_edges():
     adata.obs["donor"], adata.obs["age"] = rng.choice(list("abcd"), 2500), rng.normal(size=2500)
     scx.tl.coexpression(adata, depth=depth, covariates=["donor", "age"])
     assert len(scx.get.edges(adata)) == 0
+
+
+def test_one_batch_has_the_test_of_no_covariates(cells, method, monkeypatch):
+    expected = network(cells, method)[1]
+    monkeypatch.setattr(
+        "sc_coexpr._anndata.read.groups.CovariateColumns.of",
+        lambda _, some, *__, **___: Covariates.of(len(some), [np.zeros(len(some))]),
+    )
+    assert_same(network(cells, method, covariates="donor")[1], expected)
+
+
+@pytest.mark.parametrize("size", [4, 300])
+def test_the_biological_share_leaves_out_what_batches_explain(method, size):
+    rng = np.random.default_rng(0)
+    depth, batch = rng.lognormal(0, 0.2, 6000), np.arange(6000) // size
+    means = np.geomspace(20, 0.5, 60) * rng.lognormal(0, 0.5, (6000 // size, 60))[batch]
+    means[:, 0] *= rng.gamma(2, 1 / 2, 6000)
+    adata = ad.AnnData(rng.poisson(depth[:, None] * means))
+    adata.obs["batch"] = pd.Categorical(batch)
+    scx.tl.coexpression(adata, method, depth=depth, covariates="batch")
+    share = adata.var["coexpr_biological_share"].to_numpy()
+    assert share[0] > 0.85
+    assert share[1:].mean() < 0.05

@@ -14,7 +14,7 @@ from scipy import stats
 import sc_coexpr as scx
 from sc_coexpr._counts import cells as _sample
 from sc_coexpr.stats.network import genes as _cscore_fit
-from sc_coexpr.stats.network.permutation import depth_strata
+from sc_coexpr.stats.network.strata import depth_strata
 
 
 def in_depth_order(adata):

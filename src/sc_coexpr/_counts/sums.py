@@ -1,23 +1,23 @@
 """Adding up what parts of the cells contribute."""
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any, TypeVar
 
 Sums = TypeVar("Sums")
-"""A tuple of arrays, an object whose `arrays` add up, or one that can `merge` another."""
+"""Something that supports ``+=`` in place, or a tuple of such things."""
 
 
-def _arrays(sums: Any) -> Any:
-    return sums if isinstance(sums, tuple) else sums.arrays
+def add_into(total: Any, part: Any) -> Any:
+    """Add `part` into `total`, and return that. `part` stays as it is."""
+    if not isinstance(total, tuple):
+        total += part
+        return total
+    for each in zip(total, part, strict=True):
+        add_into(*each)
+    return total
 
 
 def add_up(parts: Iterator[Sums]) -> Sums:
     """Add all parts into the first."""
-    totals = next(parts)
-    for part in parts:
-        if hasattr(totals, "merge"):
-            totals.merge(part)
-            continue
-        for total, values in zip(_arrays(totals), _arrays(part), strict=True):
-            total += values
-    return totals
+    return reduce(add_into, parts)

@@ -43,7 +43,7 @@ PANEL = 64
 """Genes side by side in a panel: an array ``[cell, gene]`` whose rows are whole SIMD vectors."""
 
 NODES = 8
-"""Interpolation nodes in one band of depth."""
+"""Interpolation nodes in one interval of depth."""
 
 WINDOW = 16
 """Neighbours in depth on each side that a cell is compared with; they fill a 32-bit word."""

@@ -1,10 +1,9 @@
-"""CS-CORE with covariates, on one panel of dense counts."""
+"""The authors' CS-CORE with covariates, on one panel of dense counts."""
 
 import numpy as np
 
 from .._runtime.types import Array
 from . import PANEL
-from .cscore import concave
 from .jit import helper, kernel
 
 
@@ -38,14 +37,14 @@ def regression_sums(
     levels: Array,
     terms: Array,
     fit: Array,
-    excess: Array,
+    extra: Array,
     of_variance: bool,
     weighted: bool,
     sums: Array,
 ) -> None:
     """Add up ``sums[level]`` as `LevelRegression` takes them, for the mean or the variance.
 
-    The mean is weighted by 1 / (M + s² `excess`), the variance by 1 / (M + M² `excess`)².
+    The mean is weighted by 1 / (M + s² `extra`), the variance by 1 / (M + M² `extra`)².
     """
     n_terms = terms.shape[1]
     expected, weight, response = np.empty(PANEL), np.empty(PANEL), np.empty(PANEL)
@@ -55,14 +54,14 @@ def regression_sums(
         if of_variance:
             for k in range(PANEL):
                 m = expected[k]
-                w = m + m * m * excess[k]
+                w = m + m * m * extra[k]
                 # The bound treats a fitted mean that is 0 but for rounding as 0.
                 root = s * s / (w if weighted & (abs(w) > 1e-9) else 1.0)
                 weight[k] = root * root
                 response[k] = weight[k] * ((counts[i, k] - m) ** 2 - m) * (1 / (s * s))
         else:
             for k in range(PANEL):
-                w = expected[k] + s * s * excess[k]
+                w = expected[k] + s * s * extra[k]
                 weight[k] = s * s / (w if weighted & (w > 0) else 1.0)
                 response[k] = weight[k] * counts[i, k] * (1 / s)
         for a in range(n_terms + 1):
@@ -82,65 +81,20 @@ def fill_weighted(
     levels: Array,
     terms: Array,
     fit: Array,
-    excess: Array,
+    extra: Array,
     scale: Array,
     residuals: Array,
     weights: Array,
 ) -> None:
-    """Write s e / w and s² / w, times `scale`, for w = M + s² `excess`.
+    """Write s e / w and s² / w, times `scale`, for w = M + s² `extra`.
 
-    A w that is not positive becomes 1, unless `excess` is negative, as in the original test.
+    A w that is not positive becomes 1, unless `extra` is negative, as in the original test.
     """
     expected = np.empty(PANEL)
     for i in range(len(counts)):
         _expect(i, depth, levels, terms, fit, expected)
         s = depth[i]
         for k in range(PANEL):
-            w = expected[k] + s * s * excess[k]
-            factor = s * scale[k] / (w if (w > 0) | ((w < 0) & (excess[k] < 0)) else 1.0)
+            w = expected[k] + s * s * extra[k]
+            factor = s * scale[k] / (w if (w > 0) | ((w < 0) & (extra[k] < 0)) else 1.0)
             residuals[i, k], weights[i, k] = factor * (counts[i, k] - expected[k]), factor * s
-
-
-@kernel
-def make_scores(
-    counts: Array,
-    depth: Array,
-    levels: Array,
-    terms: Array,
-    fit: Array,
-    dispersion: Array,
-    stratum_depth: Array,
-    scores: Array,
-) -> None:
-    """Write the calibrated test's scores, about the adjusted mean.
-
-    A small batch is one stratum over all its depths. So each score is scaled to the variance that
-    it would have at `stratum_depth`, the stratum's mean, and at its batch's mean covariates.
-    """
-    expected = np.empty(PANEL)
-    for i in range(len(counts)):
-        _expect(i, depth, levels, terms, fit, expected)
-        row, own_depth, usual_depth = terms.shape[1] + levels[i], depth[i], stratum_depth[i]
-        for k in range(PANEL):
-            level, phi = max(fit[row, k], 1e-12), dispersion[k]
-            # A linear trend can reach 0, where the true one does not.
-            own, usual = max(expected[k], 0.3 * level * own_depth), level * usual_depth
-            score = concave((counts[i, k] - expected[k]) / (1 + phi * own), phi)
-            scores[i, k] = score * np.sqrt(usual * (1 + phi * own) / (own * (1 + phi * usual)))
-
-
-@kernel
-def project(
-    scores: Array, batches: Array, basis: Array, coefficients: Array, subtract: bool
-) -> None:
-    """Add `basis` times the scores to ``coefficients[batch]``, or take that fit off them."""
-    for i in range(len(scores)):
-        batch = batches[i]
-        for a in range(basis.shape[1]):
-            x = basis[i, a]
-            if subtract:
-                for k in range(PANEL):
-                    scores[i, k] -= x * coefficients[batch, a, k]
-            else:
-                for k in range(PANEL):
-                    coefficients[batch, a, k] += x * scores[i, k]

@@ -25,18 +25,20 @@ def add_node_moments(
 ) -> None:
     """Share each count / depth, and its square, among its cell's nodes.
 
-    `moments` is ``[band, gene, power, node]``.
+    `moments` is ``[interval, gene, power, node]``.
     """
     genes, counts = np.empty(len(slots) + 1, np.uint32), np.empty(len(slots) + 1)
     for i in range(len(rows)):
-        band = moments[first_node[i] // NODES]
+        interval = moments[first_node[i] // NODES]
         weights = load(basis, i * NODES, NODES)
         scale = 1 / depth[i]
         for t in range(read_row(indptr, indices, data, rows[i], slots, genes, counts)):
             at, share = genes[t] * (2 * NODES), counts[t] * scale
-            store(band, at, add_scaled(load(band, at, NODES), share, weights))
+            store(interval, at, add_scaled(load(interval, at, NODES), share, weights))
             store(
-                band, at + NODES, add_scaled(load(band, at + NODES, NODES), share * share, weights)
+                interval,
+                at + NODES,
+                add_scaled(load(interval, at + NODES, NODES), share * share, weights),
             )
             n_detected[genes[t]] += 1
 
@@ -63,11 +65,11 @@ def fill_residuals(
     damping: Array,
     dispersion: Array,
     panel: Array,
-    excess: Array,
+    correction: Array,
 ) -> None:
-    """Write the residuals that `_ResidualProducts` defines to `panel`.
+    """Write the residuals that `Residuals` defines to `panel`.
 
-    `excess` gets, for each non-zero, its residual minus the one that a zero would have there.
+    `correction` gets, for each non-zero, its residual minus the one that a zero would have there.
     """
     linear = not dispersion.any()
     for i in range(len(depth)):
@@ -84,7 +86,7 @@ def fill_residuals(
     for k in range(len(starts) - 1):
         rows = cells[starts[k] : starts[k + 1]]
         values = counts[starts[k] :]
-        out = excess[starts[k] :]
+        out = correction[starts[k] :]
         gene_mean, gene_damping, gene_dispersion = mean[k], damping[k], dispersion[k]
         for t in range(len(rows)):
             residuals[t] = depth[rows[t]]
@@ -109,16 +111,16 @@ def _influences(
 def fill_influences(
     starts: Array,
     cells: Array,
-    excess: Array,
+    correction: Array,
     residuals: Array,
     depth: Array,
     model: Array,
     panels: Array,
     panel: int,
-    excesses: Array,
+    corrections: Array,
     squares: Array,
 ) -> None:
-    """Write the four terms that `ErrorSums` multiplies, for one panel, and add up Σ q².
+    """Write the four terms that `InfluenceSums` multiplies, for one panel, and add up Σ q².
 
     The rows of `model` are the damping, the scales of g and u, μ / σ², and the factor of u in q.
     """
@@ -135,6 +137,6 @@ def fill_influences(
             entry = np.uint64(t)
             residual, cell_depth = residuals[cells[entry], k], depth[cells[entry]]
             seen = _influences(residual, cell_depth, model, k)
-            zero = _influences(residual - excess[entry], cell_depth, model, k)
-            excesses[0, entry], excesses[1, entry] = seen[0] - zero[0], seen[1] - zero[1]
-            excesses[2, entry], excesses[3, entry] = seen[2] - zero[2], seen[3] - zero[3]
+            zero = _influences(residual - correction[entry], cell_depth, model, k)
+            corrections[0, entry], corrections[1, entry] = seen[0] - zero[0], seen[1] - zero[1]
+            corrections[2, entry], corrections[3, entry] = seen[2] - zero[2], seen[3] - zero[3]

@@ -35,14 +35,20 @@ def reorder_columns(block: Array, source: Array) -> None:
 
 
 @kernel
-def round_and_tally(z: Array, lower_only: bool, step: float, tally: Array) -> None:
-    """Round `z` to multiples of `step`, and count each size; the last bin takes all beyond it."""
+def round_and_tally(z: Array, genes: Array, has_row: Array, step: float, tally: Array) -> None:
+    """Round rows of `z` to multiples of `step`, and count the sizes of their distinct pairs.
+
+    The rows are those of `genes`. A pair of two genes that have a row counts in the later one's.
+    The last bin takes all sizes beyond it.
+    """
     bins = np.empty(z.shape[1], np.uint32)
-    scale, last = np.float32(1 / step), np.float32(len(tally) - 1)
+    scale, last, every = np.float32(1 / step), np.float32(len(tally) - 1), has_row.all()
     for j in range(len(z)):
         for k in range(len(bins)):
             steps = np.rint(z[j, k] * scale)
             z[j, k] = steps * np.float32(step)
             bins[k] = np.int32(abs(steps) if abs(steps) < last else last)
-        for k in range(j if lower_only else len(bins)):
+        for k in range(genes[j]):
             tally[bins[k]] += 1
+        for k in range(genes[j], 0 if every else len(bins)):
+            tally[bins[k]] += not has_row[k]

@@ -9,8 +9,6 @@ from .vector import REGISTER_FLOATS, add, add_scaled, load, store, zeros
 
 _STRIP = REGISTER_FLOATS // 4
 _CELLS_IN_CACHE = 128
-_CELLS_A_SUM = 1024
-"""A float32 sum of many more like terms would drift."""
 
 
 @helper
@@ -28,7 +26,10 @@ def add_square(out: Array, rows: Array, column: int, square: Array) -> None:
 
 @helper
 def multiply(left: Array, right: Array, square: Array) -> None:
-    """Set `square` to ``left.T @ right``, with a strip of four rows in registers at a time."""
+    """Set `square` to ``left.T @ right`` inside a kernel, with four rows in registers at a time.
+
+    Products of whole panels go to BLAS, which is as fast with AVX2 and faster with AVX-512.
+    """
     for j in range(PANEL):
         store(square, j * PANEL, zeros(np.float32, PANEL))
     for first in range(0, len(left), _CELLS_IN_CACHE):
@@ -50,20 +51,17 @@ def multiply(left: Array, right: Array, square: Array) -> None:
 
 
 @kernel
-def add_dense(out: Array, rows: Array, column: int, left: Array, right: Array) -> None:
-    """Add the products of the panels `left` with the panels `right` to ``out[rows, column:]``."""
-    square = np.empty((PANEL, PANEL), np.float32)
-    for j in range(len(left)):
-        for k in range(len(right)):
-            multiply(left[j], right[k], square)
-            add_square(out, rows[j * PANEL :], column + k * PANEL, square)
+def add_squares(out: Array, rows: Array, column: int, squares: Array) -> None:
+    """Add `squares`, one below the other, to ``out[rows, column:]``."""
+    for j in range(len(squares)):
+        add_square(out, rows[j * PANEL :], column, squares[j])
 
 
 @kernel
 def add_sparse(
     out: Array, rows: Array, column: int, starts: Array, cells: Array, values: Array, panel: Array
 ) -> None:
-    """Add the products of genes listed by their non-zeros with one `panel`, as `add_dense` does."""
+    """Add the products of listed genes with one `panel` to ``out[rows, column:]``."""
     square = np.empty((PANEL, PANEL), np.float32)
     for first in range(0, len(rows), PANEL):
         for j in range(first, min(first + PANEL, len(rows))):
@@ -76,20 +74,20 @@ def add_sparse(
 
 
 @kernel
-def add_weighted(
-    out: Array, left: Array, right: Array, start: int, stop: int, weights: Array
-) -> None:
-    """Add the products of two sets of panels over a run of cells, with `weights` unless empty."""
-    square, rows = np.empty((PANEL, PANEL), np.float32), np.arange(len(out))
-    weighted = np.empty((min(len(weights), _CELLS_A_SUM), PANEL), np.float32)
-    for first in range(start, stop, _CELLS_A_SUM):
-        last = min(first + _CELLS_A_SUM, stop)
-        for j in range(len(left)):
-            for i in range(last - first if len(weights) else 0):
-                values = load(left, (j * left.shape[1] + first + i) * PANEL, PANEL)
-                values = add_scaled(zeros(np.float32, PANEL), weights[first - start + i], values)
-                store(weighted, i * PANEL, values)
-            own = weighted[: last - first] if len(weights) else left[j, first:last]
-            for k in range(len(right)):
-                multiply(own, right[k, first:last], square)
-                add_square(out, rows[j * PANEL :], k * PANEL, square)
+def project(values: Array, columns: Array, basis: Array, coefficients: Array) -> None:
+    """Add a panel's products with the columns of a `CellBasis` to their `coefficients`."""
+    for i in range(len(values)):
+        for a in range(columns.shape[1]):
+            out, x = coefficients[columns[i, a]], basis[i, a]
+            for k in range(PANEL):
+                out[k] += x * values[i, k]
+
+
+@kernel
+def remove_fit(values: Array, columns: Array, basis: Array, coefficients: Array) -> None:
+    """Subtract the columns of a `CellBasis`, times their `coefficients`, from a panel."""
+    for i in range(len(values)):
+        for a in range(columns.shape[1]):
+            fit, x = coefficients[columns[i, a]], basis[i, a]
+            for k in range(PANEL):
+                values[i, k] -= x * fit[k]

@@ -10,13 +10,13 @@ from .jit import helper, kernel
 
 
 @kernel
-def add_powers(panel: Array, strata: Array, trend: Array, usable: Array, powers: Array) -> None:
-    """Add up, by stratum, the scores' powers 1, 2, 3 and 8, and their `trend` multiples."""
+def add_powers(panel: Array, strata: Array, basis: Array, usable: Array, powers: Array) -> None:
+    """Add up, by stratum, the scores' powers 1, 2, 3 and 8, and their multiples of the trend."""
     for i in range(len(panel)):
         if not usable[strata[i]]:
             for k in range(PANEL):
                 panel[i, k] = 0
-        sums, own = powers[strata[i]], trend[i]
+        sums, own = powers[strata[i]], basis[i, 1]
         for k in range(PANEL):
             score = np.float64(panel[i, k])
             sums[0, k] += score
@@ -52,7 +52,7 @@ def _deviate(p: float) -> float:
 
 @kernel
 def skewed_z(total: Array, variance: Array, third: Array, eighth: Array, floor: float) -> None:
-    """Replace each `total` by its z, as `ScoreTest.finisher` defines it. The moments are spoilt."""
+    """Replace each `total` by its z, as `permutation_test` defines it. The moments are spoilt."""
     one, sixth = np.float32(1), np.float32(1 / 6)
     for k in range(len(total)):
         scale = one / np.sqrt(variance[k] + np.float32(floor))

@@ -16,31 +16,35 @@ _TO_LAGRANGE = np.linalg.inv(np.polynomial.chebyshev.chebvander(CHEBYSHEV, NODES
 
 
 class DepthNodes:
-    """Polynomial interpolation in log depth, in bands at most one unit wide.
+    """Polynomial interpolation in log depth, in intervals at most one unit wide.
 
     f(depth_i) ≈ Σ_q basis_iq f(node_q). For CS-CORE's weights the relative error is about 1e-7 in
-    every band, however wide the whole range is.
+    every interval, however wide the whole range is.
     """
 
-    def __init__(self, depth: Array) -> None:
+    def __init__(self, depth: Array, weights: Array | None = None) -> None:
         self._least = depth.min()
         self._extent = max(np.log(depth.max() / self._least), 1e-3)
-        self._n_bands = int(np.ceil(self._extent))
-        at_nodes = np.arange(self._n_bands)[:, None] + (CHEBYSHEV + 1) / 2
-        self.depth = self._least * np.exp(at_nodes.ravel() * self._extent / self._n_bands)
-        self.sizes, self.inverse_depths = np.zeros((2, len(self.depth)))
-        """The shares of Σ 1 and of Σ 1 / depth at each node."""
+        self._n_intervals = int(np.ceil(self._extent))
+        at_nodes = np.arange(self._n_intervals)[:, None] + (CHEBYSHEV + 1) / 2
+        self.depth = self._least * np.exp(at_nodes.ravel() * self._extent / self._n_intervals)
+        weights = np.ones(len(depth)) if weights is None else weights
+        self.sizes, self.inverse_depths = self.shares(depth, weights, weights / depth)
+        """The shares at each node of Σ 1 and of Σ 1 / depth, with any `weights` by cell."""
+
+    def shares(self, depth: Array, *values: Array) -> Array:
+        """Share out each of `values`, which have a number for each cell, among the nodes."""
+        totals = np.zeros((len(values), len(self.depth)))
         for cells in spans(len(depth), 1 << 14):
-            basis = self.basis(depth[cells])
-            self.sizes += basis.sum(axis=0)
-            self.inverse_depths += (1 / depth[cells]) @ basis
+            totals += np.array([each[cells] for each in values]) @ self.basis(depth[cells])
+        return totals
 
     def locate(self, depth: Array) -> tuple[Array, Array]:
         """Return each cell's first node, and its basis over the `NODES` from there."""
-        position = np.log(depth / self._least) * (self._n_bands / self._extent)
-        band = np.minimum(position.astype(np.intp), self._n_bands - 1)
-        chebyshev = np.polynomial.chebyshev.chebvander(2 * (position - band) - 1, NODES - 1)
-        return band * NODES, np.einsum("ia,aq->iq", chebyshev, _TO_LAGRANGE, order="C")
+        position = np.log(depth / self._least) * (self._n_intervals / self._extent)
+        interval = np.minimum(position.astype(np.intp), self._n_intervals - 1)
+        chebyshev = np.polynomial.chebyshev.chebvander(2 * (position - interval) - 1, NODES - 1)
+        return interval * NODES, np.einsum("ia,aq->iq", chebyshev, _TO_LAGRANGE, order="C")
 
     def basis(self, depth: Array) -> sparse.csr_array:
         """Return the basis as ``[cell, node]``."""
@@ -58,17 +62,20 @@ class DepthNodes:
 
 
 def node_moments(
-    cells: Cells, depth: Array, nodes: DepthNodes, workers: Workers
+    cells: Cells, depth: Array, nodes: DepthNodes, workers: Workers, weights: Array | None = None
 ) -> tuple[Array, Array, Array]:
     """Return Σ y and Σ y² for y = count / depth, as ``[node, gene]``, and the non-zeros by gene."""
     n_genes = cells.n_genes
 
-    def add(rows: Rows, depth: Array) -> tuple[Array, Array]:
+    def add(rows: Rows, depth: Array, weights: Array) -> tuple[Array, Array]:
         moments = aligned((len(nodes.depth) // NODES, n_genes, 2, NODES), np.float64)
         moments[:], n_detected = 0, np.zeros(n_genes, np.int64)
-        _kernels.cscore.add_node_moments(*rows, depth, *nodes.locate(depth), moments, n_detected)
+        first, basis = nodes.locate(depth)
+        basis *= weights[:, None]
+        _kernels.cscore.add_node_moments(*rows, depth, first, basis, moments, n_detected)
         return moments, n_detected
 
-    moments, n_detected = cells.scan(add, workers, "fitting genes", depth)
+    weights = np.ones(len(depth)) if weights is None else weights
+    moments, n_detected = cells.scan(add, workers, "fitting genes", depth, weights)
     linear, square = moments.transpose(2, 0, 3, 1).reshape(2, -1, n_genes)
     return linear, square, n_detected

@@ -5,9 +5,15 @@ from typing import Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
+from .._counts.sums import add_into
+from .._kernels import PANEL
 from .._runtime.types import Array
-from .._runtime.workers import Workers
-from .matrix import Tile, panel_products
+from .._runtime.workers import Workers, spans
+from .matrix import n_panels
+from .tiles import Tile
+
+_CELLS_PER_SUM = 1024
+"""A float32 sum of many more like terms would drift."""
 
 LevelSums: TypeAlias = list[list[Array]]
 """One level's sums for one tile, as `LevelRegression` takes them."""
@@ -19,8 +25,7 @@ class Sink(Protocol):
     def add(self, level: int, sums: LevelSums) -> None:
         """Take in a whole level."""
 
-    def merge(self, other: Self) -> None:
-        """Take in the levels that `other` has, without changing it."""
+    def __iadd__(self, other: Self) -> Self: ...
 
     def close(self) -> None:
         """Drop what is not needed once every level is in."""
@@ -40,7 +45,15 @@ class Panels(NamedTuple):
         """Return a tile of one level's sums of products, times any `factor` for its cells."""
         rows = self.rows(level)
         factor = factor if self.shares is None else self.shares[rows]
-        return panel_products(self.values, tile, rows, factor)
+        left, right = (
+            self.values[genes.start // PANEL : n_panels(genes.stop), rows] for genes in tile
+        )
+        if factor is not None:
+            right = right * factor.astype(np.float32)[:, None]
+        total = np.zeros((len(left), PANEL, len(right), PANEL), np.float32)
+        for run in spans(left.shape[1], _CELLS_PER_SUM):
+            total += (left[:, None, run].swapaxes(2, 3) @ right[:, run]).swapaxes(1, 2)
+        return total.reshape(len(left) * PANEL, -1)[: tile.shape[0], : tile.shape[1]]
 
     def rows(self, level: int) -> slice:
         """Return one level's rows."""
@@ -86,11 +99,10 @@ class LevelPairs(Generic[AnySink]):
         for level in [k for k in unfinished if self._counted[k] == self._sizes[k]]:
             sink.add(level, unfinished.pop(level))
 
-    def merge(self, other: Self) -> None:
-        """Take in another part, without changing it."""
+    def __iadd__(self, other: Self) -> Self:
         self._counted = self._counted + other._counted
         for (sink, unfinished), (other_sink, more) in zip(self._tiles, other._tiles, strict=True):
-            sink.merge(other_sink)
+            add_into(sink, other_sink)
             for level, sums in more.items():
                 if level in unfinished:
                     rows = zip(unfinished[level], sums, strict=True)
@@ -99,6 +111,7 @@ class LevelPairs(Generic[AnySink]):
             self._hand_over(sink, unfinished)
             if np.array_equal(self._counted, self._sizes):
                 sink.close()
+        return self
 
     @property
     def sinks(self) -> list[AnySink]:

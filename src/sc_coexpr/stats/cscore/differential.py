@@ -1,23 +1,25 @@
 """The change in CS-CORE's correlation between two conditions, tested over donors."""
 
 from collections.abc import Sequence
-from functools import partial
+from typing import Self
 
 import numpy as np
 
 from ..._counts.cells import Cells
-from ..._pairs.dense import DenseCells
-from ..._pairs.levels import LevelPairs, LevelSums
-from ..._pairs.matrix import Layout, LowRank, PairMatrix, Tile, from_panels
+from ..._pairs.levels import LevelSums
+from ..._pairs.pair_matrix import PairMatrix, write_tiles
+from ..._pairs.tiles import Layout, LowRank, Tile
+from ..._runtime.blas import one_blas_thread
 from ..._runtime.memory import require_memory
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
-from ..network.adjusted_fit import AdjustedFit, Weighting
 from ..network.covariates import Covariates
 from ..network.design import Design
 from ..network.dispersion import moderated_dispersion
-from ..network.finish import Network, finish_network
+from ..network.fdr import FdrTable
+from ..network.finish import Network
 from ..network.moderation import variance_prior
+from .regression import CovariateRegression
 
 _HALF_WEIGHT_CELLS = 200
 """Past some number of cells, a sample's error is that of its donor, and more cells add little."""
@@ -36,46 +38,12 @@ class _Covariances:
     def add(self, level: int, sums: LevelSums) -> None:
         self.values[level] = sums[1][0] / np.maximum(sums[0][0], 1e-30)
 
-    def merge(self, other: "_Covariances") -> None:
+    def __iadd__(self, other: Self) -> Self:
         self.values |= other.values
+        return self
 
     def close(self) -> None:
         pass
-
-
-class _Sums:
-    """What one part of the cells contributes: pair sums, and Σ u², Σ g² / s and Σ g² by sample."""
-
-    def __init__(
-        self,
-        weighting: Weighting,
-        sizes: Array,
-        tiles: list[Tile],
-        counts: Array,
-        workers: Workers,
-        depth: Array,
-        levels: Array,
-        terms: Array,
-    ) -> None:
-        u, g = weighting.panels(counts, workers, depth, levels, terms)
-        panels = weighting.for_pairs((u, g), workers, depth, levels, terms)
-        self.pairs = LevelPairs(_Covariances, sizes, tiles, panels, terms, workers)
-        self.moments = np.zeros((len(counts), 3, len(sizes), counts.shape[2]))
-
-        def add(level: int) -> None:
-            cells = panels[0].rows(level)
-            squares, inverse = g[:, cells] ** 2, 1 / depth[cells].astype(np.float32)
-            self.moments[:, 0, level] = np.einsum(
-                "pik,pik->pk", u[:, cells], u[:, cells], dtype=float
-            )
-            self.moments[:, 1, level] = np.einsum("pik,i->pk", squares, inverse, dtype=float)
-            self.moments[:, 2, level] = squares.sum(axis=1, dtype=float)
-
-        workers.map(add, np.unique(levels).tolist())
-
-    def merge(self, other: "_Sums") -> None:
-        self.pairs.merge(other.pairs)
-        self.moments += other.moments
 
 
 class _Condition:
@@ -91,16 +59,14 @@ class _Condition:
         workers: Workers,
     ) -> None:
         self.weights, n_genes = weights.tolist(), counts.n_genes
-        cells = DenseCells(counts, design.depth, np.arange(n_genes), workers)
-        fit = AdjustedFit(cells, donors)
-        fit.reweight()
-        add = partial(_Sums, fit.weighting(fit.mean**2 / fit.shape)[0], fit.sizes, tiles)
-        sums = cells.add_up(add, "summing pairs", *fit.per_cell)
-        self._covariances, self._sizes = sums.pairs.sinks, fit.sizes.tolist()
-
-        sizes = fit.sizes[:, None]
-        means = fit.level_means
-        moments = from_panels(sums.moments, n_genes)
+        fit = CovariateRegression(counts, design.depth, donors, np.arange(n_genes), workers)
+        weighting = fit.weighting(fit.mean**2 / fit.shape)
+        self._covariances, moments = fit.cells.pair_sums(weighting, tiles, _Covariances)
+        self._sizes, sizes, means = (
+            fit.cells.sizes.tolist(),
+            fit.cells.sizes[:, None],
+            fit.coefficients,
+        )
         total, poisson = moments[:2] / np.maximum(moments[2], 1e-30)
         total, poisson = total * sizes / (sizes - 1), poisson * means
         variance, square_mean, noise = (
@@ -168,6 +134,7 @@ def _priors(moments: Array, df: float) -> tuple[Array, Array]:
     return scale, np.minimum(prior_df, _MOST_PRIOR_DF)
 
 
+@one_blas_thread()
 def differential(
     cells: Sequence[Cells], designs: Sequence[Design], donors: Sequence[Array], workers: Workers
 ) -> Network:
@@ -238,9 +205,6 @@ def differential(
             / (8 * total_df + 3)
             * np.sqrt(total_df * np.log1p(t_squared / total_df))
         )
-        if tile.on_diagonal:
-            np.fill_diagonal(reference, 1)
-            np.fill_diagonal(group, 1)
         return {
             "estimate": change,
             "z": np.copysign(z, change),
@@ -249,4 +213,13 @@ def differential(
         }
 
     share = np.minimum(*(each.biological_share for each in conditions))
-    return finish_network(sums, finish, ~detected, share, None, workers, is_correlation=False)
+    matrices = write_tiles(
+        sums, finish, {"estimate": 0, "z": 0, "corr_reference": 1, "corr_group": 1}, workers
+    )
+    return Network(
+        matrices,
+        FdrTable.of(matrices["z"], layout.order[:0], workers),
+        ~detected,
+        share,
+        {"n_clipped": 0},
+    )

@@ -1,38 +1,40 @@
-"""CS-CORE with covariates: a regression of e_j e_k on s² times the covariates, for each pair."""
+"""CS-CORE with covariates, as its authors have it.
+
+The mean is linear in the covariates on the scale s, and the variance and each covariance on the
+scale s². μ, σ² and the covariance are their values at the mean covariates.
+"""
 
 from functools import partial
+from typing import Self
 
 import numpy as np
 
 from ..._counts.cells import Cells
-from ..._pairs.dense import DenseCells
-from ..._pairs.depth_nodes import DepthNodes
-from ..._pairs.levels import LevelPairs, LevelSums
-from ..._pairs.matrix import Layout, PairMatrix, Tile
+from ..._pairs.dense import DenseCells, Weighting
+from ..._pairs.levels import LevelSums
+from ..._pairs.pair_matrix import PairMatrix
+from ..._pairs.tiles import Layout
 from ..._runtime.memory import require_memory
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
-from ..network.adjusted_fit import AdjustedFit, Weighting
-from ..network.covariates import Covariates, LevelRegression
-from ..network.design import Design
-from ..network.finish import Network, Options, finish_network
-from ..network.genes import GeneFit
-from .adjusted_scores import adjusted_test
+from ..network.covariates import Covariates
+from ..network.genes import MAX_PASSES, GeneFit, median_shape, settled
+from .level_regression import LevelRegression
 
 
-class _Covariance:
+class _PairRegression:
     """One tile's covariances at the mean covariates, or with `standardise` over their errors."""
 
     def __init__(self, shares: list[float], n_terms: int, standardise: bool) -> None:
-        self._shares = shares
-        self._standardise = standardise
+        self._shares, self._standardise = shares, standardise
         self._regression = LevelRegression(n_terms)
+
+    def __iadd__(self, other: Self) -> Self:
+        self._regression += other._regression
+        return self
 
     def add(self, level: int, sums: LevelSums) -> None:
         self._regression.add(self._shares[level], sums, variance=self._standardise)
-
-    def merge(self, other: "_Covariance") -> None:
-        self._regression.merge(other._regression)
 
     def close(self) -> None:
         self.values, variance, _ = self._regression.solve()
@@ -41,80 +43,80 @@ class _Covariance:
         del self._regression
 
 
-def _pair_sums(
-    weighting: Weighting,
-    sizes: Array,
-    tiles: list[Tile],
-    standardise: bool,
-    counts: Array,
-    workers: Workers,
-    depth: Array,
-    levels: Array,
-    terms: Array,
-) -> LevelPairs[_Covariance]:
-    sink = partial(_Covariance, (sizes / sizes.sum()).tolist(), terms.shape[1], standardise)
-    cells = workers, depth, levels, terms
-    panels = weighting.for_pairs(weighting.panels(counts, *cells), *cells)
-    return LevelPairs(sink, sizes, tiles, panels, terms, workers)
+class CovariateRegression:
+    """The fit of every gene, in `order`, by reweighted least squares: two passes a round."""
 
+    def __init__(
+        self, cells: Cells, depth: Array, covariates: Covariates, order: Array, workers: Workers
+    ) -> None:
+        self.cells = DenseCells(cells, order, workers, depth, covariates.levels, covariates.terms)
+        self._order, self._n_terms = order, covariates.terms.shape[1]
+        self._shares, zeros = self.cells.sizes / len(depth), np.zeros(len(order))
+        self.coefficients = np.zeros((self._n_terms + len(self._shares), len(order)))
+        """The slopes of the mean, and then each level's intercept."""
+        self.free = 1 - len(self.coefficients) / len(depth)
+        self.mean = self._regress(zeros, of_variance=False, weighted=False)
+        self.variance = self._regress(zeros, of_variance=True, weighted=False)
+        for _ in range(MAX_PASSES):
+            before, shape = self._dispersion(), self.shape
+            self.mean = self._regress(self.mean**2 / shape, of_variance=False)
+            self.variance = self._regress(zeros + 1 / shape, of_variance=True)
+            self.converged = settled(before, self._dispersion(), 0.95)
+            if self.converged:
+                break
 
-def cscore_adjusted(
-    counts: Cells, design: Design, covariates: Covariates, options: Options, workers: Workers
-) -> Network:
-    """Estimate and test every pair of genes, free of the covariates.
+    @property
+    def shape(self) -> float:
+        """The median of the positive mean² / variance."""
+        return median_shape(self._dispersion())
 
-    The covariance is weighted by 1 / (w_j w_k), with w = M + s² μ² / median shape. The original
-    test refits it with w = M + s² σ², and divides it by its standard error.
-    """
-    layout = Layout.of(design.targets, np.arange(len(design.genes)))
-    n_terms = covariates.terms.shape[1]
-    cells = DenseCells(counts, design.depth, layout.order, workers)
-    if cells.in_parts:
-        subject = f"a regression on {n_terms} terms for each pair of {cells.n_genes:,} genes"
-        require_memory(
-            6 * (n_terms + 2) ** 2 * cells.n_genes * layout.width, subject, "Ask for fewer genes."
+    def _dispersion(self) -> Array:
+        return self.variance / np.where(self.mean != 0, self.mean**2, np.inf)
+
+    def _regress(self, extra: Array, *, of_variance: bool, weighted: bool = True) -> Array:
+        sums = self.cells.regression_sums(self.coefficients, extra, of_variance, weighted)
+        regression = LevelRegression(self._n_terms)
+        for share, level in zip(self._shares, sums, strict=True):
+            regression.add(share, level)
+        overall, _, slopes = regression.solve()
+        if not of_variance:
+            explained = sum(sums[:, a, 0] * slope for a, slope in enumerate(slopes, 1))
+            self.coefficients = np.vstack([*slopes, (sums[:, -1, 0] - explained) / sums[:, 0, 0]])
+        return overall
+
+    def as_fit(self, fit: GeneFit) -> GeneFit:
+        """Return `fit`, which has the design's order of genes, with these moments in its place."""
+        back = np.argsort(self._order)
+        mean, variance = np.maximum(np.abs(self.mean), 1e-12)[back], self.variance[back]
+        return fit._replace(
+            mean=mean, variance=variance, shape=self.shape, converged=self.converged
         )
-    fit = AdjustedFit(cells, covariates)
-    converged = fit.reweight()
-    size, undefined = np.maximum(np.abs(fit.mean), 1e-12), fit.variance <= 0
-    tiles = layout.tiles(128 if len(design.cells) * (n_terms + 1) ** 2 > 2e5 else 256)
 
-    def each_pair(excess: Array, *, standardise: bool) -> PairMatrix:
-        (weighting, scale), out = fit.weighting(excess), PairMatrix(layout)
-        add = partial(_pair_sums, weighting, fit.sizes, tiles, standardise)
-        for tile, sink in zip(
-            tiles, cells.add_up(add, "summing pairs", *fit.per_cell).sinks, strict=True
-        ):
+    def weighting(self, extra: Array) -> Weighting:
+        """Return the weights 1 / (M + s² `extra`), scaled to be near 1."""
+        scale = np.maximum(np.abs(self.mean) + np.abs(extra), 1e-12)
+        return Weighting(self.coefficients, extra, scale)
+
+    def covariances(self, layout: Layout) -> PairMatrix:
+        """Regress e_j e_k with the weights 1 / (w_j w_k), for w = M + s² μ² / median shape."""
+        return self._each_pair(layout, self.mean**2 / self.shape, standardise=False)
+
+    def z(self, layout: Layout) -> PairMatrix:
+        """Regress e_j e_k again with w = M + s² σ², and divide by the standard error."""
+        return self._each_pair(layout, self.variance, standardise=True)
+
+    def _each_pair(self, layout: Layout, extra: Array, *, standardise: bool) -> PairMatrix:
+        n_genes, n_terms = len(self._order), self._n_terms
+        if self.cells.in_parts:
+            subject = f"a regression on {n_terms} terms for each pair of {n_genes:,} genes"
+            n_bytes = 6 * (n_terms + 2) ** 2 * n_genes * layout.width
+            require_memory(n_bytes, subject, "Ask for fewer genes.")
+        # Smaller tiles keep a task short enough for Ctrl-C to be heard.
+        tiles = layout.tiles(128 if self.cells.sizes.sum() * (n_terms + 1) ** 2 > 2e5 else 256)
+        weighting, out = self.weighting(extra), PairMatrix(layout)
+        sink = partial(_PairRegression, self._shares.tolist(), n_terms, standardise)
+        for tile, each in zip(tiles, self.cells.pair_sums(weighting, tiles, sink)[0], strict=True):
             # The weights' scale cancels in a covariance, but not in its error.
-            values = sink.values / np.sqrt(tile.outer(scale)) if standardise else sink.values
-            out[tile] = values.astype(np.float32)
+            scale = np.sqrt(tile.outer(weighting.scale)) if standardise else 1
+            out[tile] = (each.values / scale).astype(np.float32)
         return out
-
-    covariances = each_pair(fit.mean**2 / fit.shape, standardise=False)
-    if options.flavor == "original":
-        scores, to_z = each_pair(fit.variance, standardise=True), None
-    else:
-        scores, to_z = adjusted_test(cells, covariates, layout)
-
-    back = np.argsort(layout.order)
-    genes = GeneFit.of(
-        DepthNodes(design.depth), size[back], fit.variance[back], fit.shape, converged
-    )
-    inverse_sd = (np.where(undefined, np.inf, fit.variance) ** -0.5).astype(np.float32)
-    free = 1 - len(fit.coefficients) / len(design.cells)
-    noise, inverse_total = genes.noise(free) if options.shrink else (None, inverse_sd)
-    inverse_total = inverse_total[layout.order].astype(np.float32)
-
-    def finish(tile: Tile) -> dict[str, Array]:
-        covariance, z = covariances[tile], scores[tile]
-        values = {"scaled": covariance * tile.outer(inverse_total)} if noise else {}
-        return {
-            **values,
-            "estimate": covariance * tile.outer(inverse_sd),
-            "z": to_z(z, tile) if to_z else z,
-        }
-
-    sums = {"estimate": covariances, "z": scores}
-    network = finish_network(sums, finish, undefined[back], genes.biological_share, noise, workers)
-    network.diagnostics["converged"] = converged
-    return network

@@ -1,14 +1,15 @@
 """Which cells and genes a network is of, and what is known about the cells beside their counts."""
 
-from typing import NamedTuple
-
-import numpy as np
+from dataclasses import dataclass
+from functools import cached_property
 
 from ..._runtime.types import Array
 from .covariates import Covariates
+from .strata import Strata
 
 
-class Design(NamedTuple):
+@dataclass(frozen=True)
+class Design:
     """The cells and genes of one network.
 
     Cells are in order of depth, within batches if there are covariates.
@@ -24,7 +25,7 @@ class Design(NamedTuple):
     """A flag for each of `genes`. If any is set, only pairs with such a gene are wanted."""
     covariates: Covariates | None = None
 
-    @property
-    def batches(self) -> Array:
-        """Each cell's combination of categorical covariates."""
-        return self.covariates.batches if self.covariates else np.zeros(len(self.cells), np.intp)
+    @cached_property
+    def strata(self) -> Strata:
+        """The runs of cells that are exchangeable."""
+        return Strata(self.depth, self.covariates)

@@ -4,16 +4,18 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from ..._counts.cells import Cells
+from ..._runtime.blas import one_blas_thread
 from ..._runtime.types import Flavor
 from ..._runtime.workers import Workers
 from .design import Design
-from .finish import Network, Options
+from .finish import Network, Options, PairStatistics, finish_network
+from .genes import GeneFit, fit_genes
 
 
 class Recipe(NamedTuple):
     """One flavor of an estimator: how it runs, what it needs and what it supports."""
 
-    run: Callable[[Cells, Design, Options, Workers], Network]
+    add_up_pairs: Callable[[Cells, Design, GeneFit, Options, Workers], PairStatistics]
     covariates: Literal["none", "categorical", "any"]
     has_standard_errors: bool = False
     compares_neighbours: bool = False
@@ -38,5 +40,8 @@ class Estimator(NamedTuple):
 def estimate_network(
     recipe: Recipe, cells: Cells, design: Design, options: Options, workers: Workers
 ) -> Network:
-    """Estimate and test every pair of genes."""
-    return recipe.run(cells, design, options, workers)
+    """Estimate and test every pair of genes: fit the genes, add up sums, and finish."""
+    with one_blas_thread():
+        fit = fit_genes(cells, design, workers)
+        pairs = recipe.add_up_pairs(cells, design, fit, options, workers)
+        return finish_network(pairs, pairs.fit or fit, options, workers)

@@ -1,13 +1,17 @@
 """Benjamini-Hochberg adjustment from a histogram of z, with no sort of the pairs."""
 
+import threading
+from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
 
+from ... import _kernels
+from ..._counts.sums import add_up
 from ..._runtime.types import Array
-from ..._runtime.workers import spans
+from ..._runtime.workers import Workers, spans
 
 Z_STEP = 2.0**-14
 """z is stored as a multiple of this, which makes the histogram, and so the adjustment, exact."""
@@ -36,6 +40,20 @@ class FdrTable(NamedTuple):
 
     z: Array
     padj: Array
+
+    @classmethod
+    def of(cls, z: Array, targets: Array, workers: Workers) -> "FdrTable":
+        """Round `z` in place, and adjust over its pairs. Any `targets` are its rows' genes."""
+        genes = targets if len(targets) else np.arange(len(z))
+        has_row = np.isin(np.arange(z.shape[1]), genes)
+        tallies: dict[int, Array] = defaultdict(lambda: np.zeros(N_BINS, np.int64))
+
+        def count(rows: slice) -> None:
+            tally = tallies[threading.get_ident()]
+            _kernels.pairs.round_and_tally(z[rows], genes[rows], has_row, Z_STEP, tally)
+
+        workers.map(count, spans(len(z), 128))
+        return cls.from_tally(add_up(iter(tallies.values())))
 
     @classmethod
     def from_tally(cls, tally: Array) -> "FdrTable":

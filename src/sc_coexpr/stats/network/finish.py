@@ -1,18 +1,17 @@
 """The last step of every estimator: from sums to an estimate and a z for each pair."""
 
-import threading
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from ... import _kernels
-from ..._pairs.matrix import PairMatrix, Tile
+from ..._pairs.pair_matrix import PairMatrix, write_tiles
+from ..._pairs.tiles import Tile
 from ..._runtime.types import Array, Flavor
-from ..._runtime.workers import Workers
-from .fdr import N_BINS, Z_STEP, FdrTable
+from ..._runtime.workers import Workers, spans
+from .fdr import FdrTable
+from .genes import GeneFit
 from .shrinkage import Noise, limit_to_evidence, shrink
 
 
@@ -37,56 +36,58 @@ class Network:
     diagnostics: dict[str, int | bool]
 
 
+class PairStatistics(NamedTuple):
+    """How an estimator's sums become its results. Genes are in the order of the sums' layout."""
+
+    matrices: dict[str, PairMatrix]
+    """By the name of each result, sums whose memory it takes over."""
+    covariance: Callable[[Tile], Array]
+    z: Callable[[Tile], Array]
+    inverse_sd: Array
+    """What turns covariances into correlations; 0 for a gene that has no variance."""
+    evened: Callable[[], tuple[Noise, Callable[[Array, Tile], Array]]]
+    """Gives the noise of the covariances once it is even, and the function that evens it."""
+    standard_error: Callable[[Array, Tile], Array] | None = None
+    """Takes the estimates before they are clipped."""
+    fit: GeneFit | None = None
+    """The estimator's own fit of the genes, if it has one."""
+
+
 def finish_network(
-    sums: dict[str, PairMatrix],
-    finish: Callable[[Tile], dict[str, Array]],
-    undefined: Array,
-    biological_share: Array,
-    noise: Noise | None,
-    workers: Workers,
-    *,
-    is_correlation: bool = True,
+    pairs: PairStatistics, fit: GeneFit, options: Options, workers: Workers
 ) -> Network:
-    """Overwrite matrices of sums with the tiles that `finish` gives under the same names.
+    """Turn the sums into estimates and z, and shrink the estimates on request."""
+    storage, layout = dict(pairs.matrices), pairs.matrices["z"].layout
+    if options.shrink:
+        (noise, even_out), storage["scaled"] = pairs.evened(), PairMatrix(layout)
 
-    With `noise`, `finish` also gives the "scaled" matrix that it describes, which is shrunk.
-    """
-    tallies: dict[int, Array] = defaultdict(lambda: np.zeros(N_BINS, np.int64))
-    layout = sums["z"].layout
-    if noise is not None:
-        sums = {**sums, "scaled": PairMatrix(layout)}
+    def finish(tile: Tile) -> dict[str, Array]:
+        covariance, values = pairs.covariance(tile), {"z": pairs.z(tile)}
+        if options.shrink:
+            values["scaled"] = limit_to_evidence(even_out(covariance, tile), values["z"], noise)
+        covariance *= tile.outer(pairs.inverse_sd)
+        if pairs.standard_error:
+            values["se"] = pairs.standard_error(covariance, tile)
+        return values | {"estimate": np.clip(covariance, -1, 1, out=covariance)}
 
-    def run(tile: Tile) -> int:
-        values = finish(tile)
-        estimate, z = values["estimate"], values["z"]
-        n_clipped = 0
-        if is_correlation:
-            n_clipped = tile.count(np.abs(estimate) > 1)
-            np.clip(estimate, -1, 1, out=estimate)
-        if noise is not None:
-            limit_to_evidence(values["scaled"], z, noise)
-        if tile.on_diagonal:
-            for name in values.keys() & {"estimate", "z", "se"}:
-                np.fill_diagonal(values[name], name == "estimate" and is_correlation)
-        _kernels.pairs.round_and_tally(z, tile.on_diagonal, Z_STEP, tallies[threading.get_ident()])
-        for name, each in values.items():
-            sums[name][tile] = each
-        return n_clipped
-
-    n_clipped = sum(workers.map(run, layout.tiles(), "finishing pairs"))
-    tally, *others = tallies.values()
-    for other in others:
-        tally += other
-    matrices = {name: matrix.result(workers) for name, matrix in sums.items()}
-    if layout.n_targets:
-        # The last panel of targets was filled up with other genes, whose pairs do not count.
-        targets = np.sort(layout.order[: layout.n_targets])
-        counted = np.ones(matrices["z"].shape, bool)
-        counted[:, targets] = np.tri(len(targets), k=-1, dtype=bool)
-        tally[:], n_clipped = 0, int(np.sum(np.abs(matrices["estimate"][counted]) == 1))
-        _kernels.pairs.round_and_tally(matrices["z"][counted][None], False, Z_STEP, tally)
-    if noise is not None:
+    matrices = write_tiles(storage, finish, {"estimate": 1, "z": 0, "se": 0}, workers)
+    targets = np.sort(layout.order[: layout.n_targets])
+    fdr = FdrTable.of(matrices["z"], targets, workers)
+    n_clipped = count_clipped(matrices["estimate"], targets, workers)
+    if options.shrink:
         matrices["unshrunk"], matrices["estimate"] = matrices["estimate"], matrices.pop("scaled")
         shrink(matrices["estimate"], noise, matrices["unshrunk"], workers)
-    fdr = FdrTable.from_tally(tally)
-    return Network(matrices, fdr, undefined, biological_share, {"n_clipped": n_clipped})
+    undefined = pairs.inverse_sd[np.argsort(layout.order)] == 0
+    diagnostics = {"n_clipped": n_clipped, "converged": fit.converged}
+    return Network(matrices, fdr, undefined, fit.biological_share, diagnostics)
+
+
+def count_clipped(estimate: Array, targets: Array, workers: Workers) -> int:
+    """Return the number of distinct pairs whose estimate is ±1."""
+
+    def count(rows: slice) -> int:
+        return int(np.count_nonzero(np.abs(estimate[rows]) == 1))
+
+    total = sum(workers.map(count, spans(len(estimate), 64)))
+    twice = np.count_nonzero(np.abs(estimate[:, targets]) == 1) if len(targets) else total
+    return int(total - (twice + len(estimate)) // 2)

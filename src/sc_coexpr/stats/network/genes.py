@@ -1,4 +1,7 @@
-"""CS-CORE's first step: the mean and variance of each gene's underlying expression."""
+"""The first step of every estimator: the mean and variance of each gene's underlying expression.
+
+It is CS-CORE's fit, with the authors' limit on its passes and their tolerance.
+"""
 
 from typing import NamedTuple
 
@@ -6,8 +9,10 @@ import numpy as np
 
 from ..._counts.cells import Cells
 from ..._pairs.depth_nodes import DepthNodes, node_moments
+from ..._pairs.residuals import Residuals, project_residuals
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
+from .design import Design
 from .dispersion import moderated_dispersion
 from .shrinkage import Noise
 
@@ -18,28 +23,39 @@ _TOLERANCE = 0.05
 class GeneFit(NamedTuple):
     """Moments of the underlying expression, in counts at the mean depth."""
 
+    nodes: DepthNodes
+    n_detected: Array
     mean: Array
-    variance: Array
+    total_variance: Array
     """Negative for a gene that varies less than Poisson noise alone would."""
     shape: float
-    """The median of the positive mean² / variance."""
+    """The median of the positive mean² / `total_variance`."""
     converged: bool
-    poisson_variance: Array
-    """What counting adds to `variance`, for the weighted average cell."""
-    effective_cells: Array
-    """The number of equal cells that would give the gene's covariances as precisely."""
+    variance: Array
+    """What the covariates leave of `total_variance`."""
 
-    @classmethod
-    def of(
-        cls, nodes: DepthNodes, mean: Array, variance: Array, shape: float, converged: bool
-    ) -> "GeneFit":
-        """Add what follows from the moments and the cells' depths."""
-        squares, sizes = weight(nodes.depth, mean / shape) ** 2, nodes.sizes[:, None]
-        counting = mean / nodes.depth[:, None]
-        poisson = (sizes * squares * counting).sum(axis=0) / (sizes * squares).sum(axis=0)
-        by_cell = squares * (np.maximum(variance, 0) + counting)
-        effective = (sizes * by_cell).sum(axis=0) ** 2 / (sizes * by_cell**2).sum(axis=0)
-        return cls(mean, variance, shape, converged, poisson, effective)
+    @property
+    def residuals(self) -> Residuals:
+        """The weighted residuals u = g (x / s − μ), whose products give the covariances."""
+        return Residuals(self.mean, self.mean / self.shape)
+
+    @property
+    def weights(self) -> Array:
+        """The weights g of those residuals, as ``[node, gene]``."""
+        return weight(self.nodes.depth, self.mean / self.shape)
+
+    @property
+    def poisson_variance(self) -> Array:
+        """What counting adds to `variance`, for the weighted average cell."""
+        squares = self.weights**2
+        return self.mean * (self.nodes.inverse_depths @ squares) / (self.nodes.sizes @ squares)
+
+    @property
+    def effective_cells(self) -> Array:
+        """The number of equal cells that would give each gene's covariances as precisely."""
+        counting = self.mean / self.nodes.depth[:, None]
+        by_cell = self.weights**2 * (np.maximum(self.variance, 0) + counting)
+        return (self.nodes.sizes @ by_cell) ** 2 / (self.nodes.sizes @ by_cell**2)
 
     @property
     def biological_share(self) -> Array:
@@ -52,12 +68,12 @@ class GeneFit(NamedTuple):
 
         Covariates leave the share `free` of the degrees of freedom, and so of every residual sum.
         """
-        effective = self.effective_cells * free
-        variance = (self.variance + self.poisson_variance) / free - self.poisson_variance
+        effective, counting = self.effective_cells * free, self.poisson_variance
+        variance = (self.variance + counting) / free - counting
         n_cells = float(np.median(effective))
-        total = np.maximum(variance + self.poisson_variance, 0.05 * self.poisson_variance)
+        total = np.maximum(variance + counting, 0.05 * counting)
         total *= np.sqrt(n_cells / effective)
-        dispersion, poisson = variance / self.mean**2, self.poisson_variance / self.mean**2
+        dispersion, poisson = variance / self.mean**2, counting / self.mean**2
         moderated = moderated_dispersion(dispersion, poisson, effective) * self.mean**2
         return Noise(moderated / total, n_cells), (total * free) ** -0.5
 
@@ -70,16 +86,17 @@ def weight(depth: Array, damping: Array) -> Array:
     return depth[:, None] / (1 + damping * depth[:, None])
 
 
-def fit_genes(
-    cells: Cells, depth: Array, nodes: DepthNodes, workers: Workers
-) -> tuple[GeneFit, Array]:
-    """Fit by iteratively reweighted least squares, in one pass; also count the non-zeros.
+def fit_genes(cells: Cells, design: Design, workers: Workers) -> GeneFit:
+    """Fit by iteratively reweighted least squares, in one pass; with covariates, in two.
 
     With y = x / s, and g as in `weight` for c = μ / shape, the two regressions are
     μ = Σ g y / Σ g and σ² = Σ g² ((y − μ)² − μ / s) / Σ g². They start from g = s².
     Since g is smooth in s, the sums of 1, 1 / s, y and y² at each node are all that they need.
     """
-    linear, square, n_detected = node_moments(cells, depth, nodes, workers)
+    counted = design.depth > 0
+    depth = np.where(counted, design.depth, design.depth.max())
+    nodes = DepthNodes(depth, counted * 1.0)
+    linear, square, n_detected = node_moments(cells, depth, nodes, workers, counted * 1.0)
     size = nodes.sizes[:, None]
     noise = nodes.inverse_depths[:, None]
 
@@ -101,7 +118,18 @@ def fit_genes(
         after = variance / mean**2
         if converged := settled(before, after):
             break
-    return GeneFit.of(nodes, mean, variance, median_shape(after), converged), n_detected
+    fit = GeneFit(nodes, n_detected, mean, variance, median_shape(after), converged, variance)
+    if design.covariates is None:
+        return fit
+    # Σ u² loses what the basis explains, and each cell counts for what the basis leaves of it.
+    strata, squares = design.strata, fit.weights**2
+    explained = project_residuals(cells, fit.residuals, strata.per_cell, workers)
+    total = (squares * (square - mean * (2 * linear - mean * size))).sum(axis=0)
+    free, free_inverse = nodes.shares(depth, strata.free, strata.free / depth) @ squares
+    left = total - (explained**2).sum(axis=0) - mean * free_inverse
+    return fit._replace(
+        variance=left / np.where(free > 1e-6 * (nodes.sizes @ squares), free, np.inf)
+    )
 
 
 def settled(before: Array, after: Array, quantile: float = 1.0) -> bool:
@@ -109,11 +137,6 @@ def settled(before: Array, after: Array, quantile: float = 1.0) -> bool:
     both = (before > 0) & (after > 0)
     moves = np.abs(np.log(after[both] / before[both]))
     return not both.any() or bool(np.quantile(moves, quantile) <= _TOLERANCE)
-
-
-def biological_share(cells: Cells, depth: Array, workers: Workers) -> Array:
-    """Return `GeneFit.biological_share`, for an estimator that has no other use for the fit."""
-    return fit_genes(cells, depth, DepthNodes(depth), workers)[0].biological_share
 
 
 def median_shape(dispersion: Array) -> float:

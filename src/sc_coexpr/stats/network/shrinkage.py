@@ -8,8 +8,7 @@ from scipy.special import softmax
 
 from ... import _kernels
 from ..._kernels import SIZE_BEND, SIZE_BINS
-from ..._pairs.matrix import LowRank, Tile, tiles
-from ..._runtime.blas import one_blas_thread
+from ..._pairs.tiles import LowRank, Tile, tiles
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
 from .spectrum import leading_subspace
@@ -34,7 +33,7 @@ def noise_of(own_variance: Array, n_cells: int) -> Noise:
     return Noise(np.clip(1 / np.sqrt(np.maximum(own_variance * n_cells, 1)), 1e-4, 1), n_cells)
 
 
-def limit_to_evidence(scaled: Array, z: Array, noise: Noise) -> None:
+def limit_to_evidence(scaled: Array, z: Array, noise: Noise) -> Array:
     """Clip a tile of the matrix to shrink, where the test finds it unremarkable.
 
     Two rare genes that meet in one cell lie dozens of standard errors out, and would pass for a
@@ -42,7 +41,7 @@ def limit_to_evidence(scaled: Array, z: Array, noise: Noise) -> None:
     """
     beyond = np.clip(np.abs(z) - np.float32(3), 0, 4)
     limit = np.exp(np.float32(1.5) * beyond * beyond) * np.float32(3.3 / np.sqrt(noise.n_cells))
-    np.clip(scaled, -limit, limit, out=scaled)
+    return np.clip(scaled, -limit, limit, out=scaled)
 
 
 def _mixture(likelihood: Array, counts: Array, prior: Array | float, steps: int) -> Array:
@@ -147,8 +146,7 @@ def shrink(matrix: Array, noise: Noise, plain: Array, workers: Workers) -> None:
     The change is phased in up to a fifth.
     """
     np.fill_diagonal(matrix, 1)
-    with one_blas_thread():
-        denoise, inverse_scale = _denoiser(matrix, noise, workers)
+    denoise, inverse_scale = _denoiser(matrix, noise, workers)
     gene_noise = inverse_scale**2 / np.float32(np.sqrt(noise.n_cells))
 
     def write(tile: Tile) -> tuple[float, float]:

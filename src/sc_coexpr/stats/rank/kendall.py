@@ -8,15 +8,13 @@ from scipy import sparse
 
 from ... import _kernels
 from ..._counts.sources import as_matrix
-from ..._pairs.matrix import Layout, PairMatrix, Tile
+from ..._pairs.pair_matrix import PairMatrix
+from ..._pairs.tiles import Layout, Tile
 from ..._runtime.memory import require_memory
 from ..._runtime.types import Array, Matrix
 from ..._runtime.workers import Workers
 
 _ENTRIES_PER_TILE = 1 << 24
-
-TIE_TOLERANCE = 4e-7
-"""Ratios count / depth this close are tied, so that rescaling depth in float32 splits no tie."""
 
 
 def variance_factor(degree: Array, untied: Array, squares: Array) -> Array:

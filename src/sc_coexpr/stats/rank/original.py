@@ -3,16 +3,18 @@
 import numpy as np
 
 from ..._counts.cells import Cells, Part
-from ..._pairs.matrix import LowRank, PairMatrix, Tile
+from ..._pairs.neighbours import TIE_TOLERANCE
+from ..._pairs.pair_matrix import PairMatrix
+from ..._pairs.tiles import LowRank, Tile
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
 from ..network.design import Design
-from ..network.finish import Network, Options, finish_network
-from ..network.genes import biological_share
+from ..network.finish import Options, PairStatistics
+from ..network.genes import GeneFit
 from ..network.shrinkage import noise_of
 from .bridge import slope_factor, thresholds
 from .bridge_inverse import BridgeSolver
-from .kendall import TIE_TOLERANCE, RankedColumns, variance_factor
+from .kendall import RankedColumns, variance_factor
 
 
 def _rank_shares(part: Part, depth: Array, design: Design, workers: Workers) -> RankedColumns:
@@ -28,7 +30,9 @@ def _rank_shares(part: Part, depth: Array, design: Design, workers: Workers) -> 
     )
 
 
-def rank_original(cells: Cells, design: Design, options: Options, workers: Workers) -> Network:
+def rank_original(
+    cells: Cells, design: Design, fit: GeneFit, options: Options, workers: Workers
+) -> PairStatistics:
     """Invert the bridge at tau-b of count / depth, and test with Kendall's normal approximation."""
     part, positive = cells.load(workers), design.depth > 0
     part, depth = part._replace(rows=part.rows[positive]), design.depth[positive]
@@ -46,19 +50,14 @@ def rank_original(cells: Cells, design: Design, options: Options, workers: Worke
     noise = noise_of(own[np.argsort(columns.order)], n_cells)
     signal = np.sqrt(noise.reliability[columns.order], dtype=np.float32)
 
-    def finish(tile: Tile) -> dict[str, Array]:
-        total = concordance[tile]
-        tau = columns.tau_b(total, tile)
-        estimate = solver.invert(tau, delta[tile.rows, None], delta[tile.columns])
-        z = total / np.sqrt(np.maximum(variance[tile], np.float32(1e-30)))
-        values = {"scaled": estimate * tile.outer(signal)} if options.shrink else {}
-        return {**values, "estimate": estimate, "z": z}
+    def estimate(tile: Tile) -> Array:
+        tau = columns.tau_b(concordance[tile], tile)
+        return solver.invert(tau, delta[tile.rows, None], delta[tile.columns])
 
-    undefined = columns.untied[np.argsort(columns.order)] == 0
-    matrices, share = (
+    return PairStatistics(
         {"estimate": estimates, "z": concordance},
-        biological_share(Cells(*part[:3]), depth, workers),
-    )
-    return finish_network(
-        matrices, finish, undefined, share, noise if options.shrink else None, workers
+        estimate,
+        lambda tile: concordance[tile] / np.sqrt(np.maximum(variance[tile], np.float32(1e-30))),
+        np.where(columns.untied > 0, np.float32(1), 0),
+        lambda: (noise, lambda r, tile: r * tile.outer(signal)),
     )

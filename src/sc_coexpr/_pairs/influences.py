@@ -1,0 +1,90 @@
+"""The sums from which CS-CORE's standard errors follow."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from .. import _kernels
+from .._counts.matrix import Block
+from .._counts.sums import add_into
+from .._kernels import PANEL
+from .._runtime.types import Array
+from .._runtime.workers import Workers, run_single_threaded
+from .depth_nodes import DepthNodes
+from .matrix import aligned, as_panels, genes_of, n_panels
+from .pair_matrix import PairMatrix
+from .products import Split, SplitProducts
+from .tiles import Layout, Tile
+
+
+class InfluenceProducts(NamedTuple):
+    """Sums over cells of a scaled residual u, and its influence q on the gene's variance."""
+
+    storage: PairMatrix
+    """Memory that a result may take over, tile by tile, once the tile has been read."""
+    squares: Callable[[Tile], Array]
+    """Σ u_j² u_k²."""
+    cross: Callable[[Tile], Array]
+    """Σ u_j u_k (q_j + q_k)."""
+    both: Callable[[Tile], Array]
+    """Σ q_j q_k."""
+    own: Array
+    """Σ q², for each gene."""
+
+
+class InfluenceSums:
+    """Adds up `InfluenceProducts`. `terms` has the rows that `fill_influences` lists."""
+
+    def __init__(self, terms: Array, layout: Layout, nodes: DepthNodes, n_dense: int) -> None:
+        self._model, self._nodes = as_panels(terms[:, layout.order]), nodes
+        self._matrices = cross, squares, both = [PairMatrix(layout) for _ in range(3)]
+        self._products = [
+            SplitProducts(sums, len(nodes.depth), n_dense) for sums in (cross, cross, squares, both)
+        ]
+        self._own = np.zeros((len(self._model), PANEL))
+
+    @property
+    def _sums(self) -> tuple[object, ...]:
+        return self._own, *self._matrices, *(each.at_nodes for each in self._products)
+
+    def __iadd__(self, other: Self) -> Self:
+        add_into(self._sums, other._sums)
+        return self
+
+    def _terms(self, depth: Array, residuals: Split, own: Array, workers: Workers) -> list[Split]:
+        """Return u, u q, u² and q, and add Σ q² to `own`."""
+        listed, single = residuals.corrections, depth.astype(np.float32)
+        panels = aligned((4, len(own), len(depth), PANEL), np.float32)
+        corrections = np.empty((4, len(listed.counts)), np.float32)
+
+        def fill(p: int) -> None:
+            given = *listed.of(genes_of(p)), residuals.panels[p], single, self._model[p]
+            _kernels.cscore.fill_influences(*given, panels, p, corrections, own[p])
+
+        workers.map(fill, range(len(own)))
+        return [Split(panels[k], listed._replace(counts=corrections[k])) for k in range(4)]
+
+    def add(self, depth: Array, residuals: Split, nodes: Block, workers: Workers) -> None:
+        """Add a block of cells, from their residuals."""
+        u, uq, square, q = terms = self._terms(depth, residuals, self._own, workers)
+
+        def multiply(panel: int) -> None:
+            for products, a, b in zip(self._products, terms, (uq, u, square, q), strict=True):
+                products.add(panel, a, b, nodes)
+
+        workers.map(multiply, range(n_panels(self._matrices[0].layout.width)))
+
+    def completed(self, at_nodes: Split) -> InfluenceProducts:
+        """Return the whole sums, given the residuals of a zero count at the depth nodes."""
+        unused = np.zeros_like(self._own)
+        terms = run_single_threaded(self._terms, self._nodes.depth, at_nodes, unused)
+        zeros = [each.of_zeros(a) for each, a in zip(self._products, terms, strict=True)]
+        cross, squares, both = self._matrices
+        return InfluenceProducts(
+            squares,
+            lambda tile: squares[tile] + zeros[2][tile],
+            lambda tile: cross[tile] + zeros[0][tile] + zeros[1][tile],
+            lambda tile: both[tile] + zeros[3][tile],
+            self._own.ravel().astype(np.float32),
+        )

@@ -1,0 +1,181 @@
+"""Sums over cells of the products of two genes' residuals."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from .. import _kernels
+from .._counts.cells import Cells, Part
+from .._counts.matrix import Block
+from .._counts.sums import add_into
+from .._kernels import PANEL
+from .._runtime.types import Array
+from .._runtime.workers import Workers
+from .depth_nodes import DepthNodes
+from .influences import InfluenceProducts, InfluenceSums
+from .matrix import by_panel, from_panels, genes_of, n_panels
+from .pair_matrix import PairMatrix
+from .products import Split, SplitProducts
+from .strata import CellData, StratumPowers
+from .tiles import Layout, Tile
+
+DENSE_SHARE = 0.4
+"""A gene detected in more of the cells than this is faster to multiply as a dense column."""
+
+
+class Residuals(NamedTuple):
+    """The values to multiply: u = (x − s μ) / (1 + c s), for a count x at depth s.
+
+    Each field has a value for each gene, in the design's order.
+    """
+
+    mean: Array
+    """μ."""
+    damping: Array
+    """c."""
+    dispersion: Array | float = 0.0
+    """With this φ, u becomes 3 ((1 + φ u)^⅓ − 1) / φ."""
+    explained: Array | None = None
+    """Coefficients ``[column, gene]`` on the cells' basis, whose fit is then taken off u."""
+    ignores_counts: bool = False
+    """Whether every x is taken as 0."""
+    usable_strata: Array | None = None
+    """If given, the `StratumPowers` of u are added up too."""
+    influence_terms: Array | None = None
+    """If given, the `InfluenceSums` of u are added up too, with these terms."""
+
+
+class _Filler:
+    """Writes the `Residuals` of blocks of cells into panels, with genes in `order`."""
+
+    def __init__(self, residuals: Residuals, order: Array) -> None:
+        self._model = by_panel(np.array(np.broadcast_arrays(*residuals[:3]))[:, order])
+        self.no_counts = Block.empty(np.zeros(len(order) + 1, np.int64))
+
+    def __call__(self, depth: Array, block: Block, out: Split, panel: int) -> None:
+        mean, damping, dispersion = self._model[panel]
+        inputs = *block.of(genes_of(panel)), depth, mean, damping, dispersion
+        _kernels.cscore.fill_residuals(*inputs, out.panels[panel], out.corrections.counts)
+
+
+class ResidualSums:
+    """The sums of one kind of `Residuals`. Genes are in the order of the layout."""
+
+    def __init__(
+        self, residuals: Residuals, layout: Layout, nodes: DepthNodes, n_dense: int
+    ) -> None:
+        order, explained = layout.order, residuals.explained
+        self.matrix, self._nodes = PairMatrix(layout), nodes
+        self._products = SplitProducts(self.matrix, len(nodes.depth), n_dense)
+        self._fill, self._ignores_counts = _Filler(residuals, order), residuals.ignores_counts
+        self._explained = None if explained is None else by_panel(explained[:, order])
+        self._powers, self._influences = list[StratumPowers](), list[InfluenceSums]()
+        if (usable := residuals.usable_strata) is not None:
+            n_columns = 0 if explained is None else len(explained)
+            self._powers.append(StratumPowers(len(order), usable, n_columns))
+        if (terms := residuals.influence_terms) is not None:
+            self._influences.append(InfluenceSums(terms, layout, nodes, n_dense))
+
+    @property
+    def _sums(self) -> tuple[object, ...]:
+        return self.matrix, self._products.at_nodes, *self._powers, *self._influences
+
+    def __iadd__(self, other: Self) -> Self:
+        add_into(self._sums, other._sums)
+        return self
+
+    def add(
+        self, cells: CellData, block: Block, nodes: Block, room: Split, workers: Workers
+    ) -> None:
+        """Add a block of cells, whose residuals are written into `room`."""
+        if self._ignores_counts:
+            block = self._fill.no_counts
+            room = room._replace(corrections=block)
+
+        def fill(panel: int) -> None:
+            self._fill(cells.depth, block, room, panel)
+            # Taking the fit off one of two factors takes it off their product, so the corrections
+            # can stay as they are.
+            if self._explained is not None:
+                own = room.panels[panel]
+                _kernels.products.remove_fit(own, *cells.basis, self._explained[panel])
+            for powers in self._powers:
+                powers.add(cells, room.panels, panel)
+
+        workers.map(fill, range(len(room.panels)))
+        columns = range(n_panels(self.matrix.layout.width))
+        workers.map(lambda panel: self._products.add(panel, room, room, nodes), columns)
+        for influences in self._influences:
+            influences.add(cells.depth, room, nodes, workers)
+
+    @cached_property
+    def _at_nodes(self) -> Split:
+        """The residuals of a zero count at the depth nodes."""
+        residuals = Split.empty(len(self._nodes.depth), self._fill.no_counts)
+        for panel in range(len(residuals.panels)):
+            self._fill(self._nodes.depth, self._fill.no_counts, residuals, panel)
+        return residuals
+
+    def products(self) -> Callable[[Tile], Array]:
+        """Return the function that gives a tile of Σ u_j u_k."""
+        of_zeros = self._products.of_zeros(self._at_nodes)
+        return lambda tile: self.matrix[tile] + of_zeros[tile]
+
+    def powers(self) -> StratumPowers:
+        """Return the sums that `Residuals.usable_strata` asked for."""
+        return self._powers[0]
+
+    def influences(self) -> InfluenceProducts:
+        """Return the sums that `Residuals.influence_terms` asked for."""
+        return self._influences[0].completed(self._at_nodes)
+
+
+def multiply_residuals(
+    cells: Cells,
+    wanted: Mapping[str, Residuals],
+    layout: Layout,
+    nodes: DepthNodes,
+    dense: Array,
+    per_cell: CellData,
+    workers: Workers,
+) -> dict[str, ResidualSums]:
+    """Add up each of the `wanted` kinds of residuals, in one pass.
+
+    Genes that are flagged as `dense`, and all before them in the layout, are multiplied in full.
+    """
+    n_dense = n_panels(int(np.flatnonzero(dense[layout.order]).max(initial=-1)) + 1)
+
+    def add(part: Part, workers: Workers, *per_cell: Array) -> tuple[ResidualSums, ...]:
+        sums = tuple(ResidualSums(each, layout, nodes, n_dense) for each in wanted.values())
+        for run, block in part.blocks(workers, "summing pairs", layout.order):
+            own = CellData(*per_cell).take(run)
+            shares, room = nodes.block(own.depth), Split.empty(len(own.depth), block)
+            for each in sums:
+                each.add(own, block, shares, room, workers)
+        return sums
+
+    return dict(zip(wanted, cells.add_up(add, workers, "summing pairs", *per_cell), strict=True))
+
+
+def project_residuals(
+    cells: Cells, residuals: Residuals, per_cell: CellData, workers: Workers
+) -> Array:
+    """Return the coefficients of the residuals on the cells' basis, as ``[column, gene]``."""
+    order, n_columns = np.arange(cells.n_genes), int(per_cell.basis_columns.max()) + 1
+    fill = _Filler(residuals, order)
+
+    def project(sums: Array, own: CellData, block: Block, room: Split, panel: int) -> None:
+        fill(own.depth, block, room, panel)
+        _kernels.products.project(room.panels[panel], *own.basis, sums[panel])
+
+    def add(part: Part, workers: Workers, *per_cell: Array) -> Array:
+        sums = np.zeros((n_panels(len(order)), n_columns, PANEL))
+        for run, block in part.blocks(workers, "fitting covariates", order):
+            own = CellData(*per_cell).take(run)
+            room = Split.empty(len(own.depth), block)
+            workers.map(partial(project, sums, own, block, room), range(len(sums)))
+        return sums
+
+    return from_panels(cells.add_up(add, workers, "fitting covariates", *per_cell), len(order))
