@@ -117,7 +117,7 @@ def test_values_that_are_not_counts(adata, method, spoil, found, container):
         scx.tl.coexpression(adata, method)
     adata.layers["umis"], adata.layers["other"] = counts, adata.X
     adata.raw = ad.AnnData(counts)
-    with pytest.raises(ValueError, match=r"counts in layer 'umis' \S+ \S+ and in adata.raw"):
+    with pytest.raises(ValueError, match=r"counts in layer 'umis' \S+ \S+ and in \.raw"):
         scx.tl.coexpression(adata, method)
     assert not adata.uns
     assert not adata.varp

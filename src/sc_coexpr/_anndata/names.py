@@ -2,15 +2,39 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData, Raw
+from anndata import AnnData
 
+from .._runtime.memory import require_memory
 from .._runtime.types import Array
 
 _LISTED = 12
+
+
+class Message(str):
+    """The text of an error or a warning: its cause, then what to do about it in Python.
+
+    It also holds the advice for users of the command, who get that instead from `for_command`.
+    A message that advises nothing, or nothing that is Python's, can be a plain string.
+    """
+
+    cause: str
+    python: str
+    command: str
+
+    def __new__(cls, cause: str, python: str = "", command: str = "") -> Self:
+        message = super().__new__(cls, f"{cause} {python}".strip())
+        message.cause, message.python, message.command = cause, python, command
+        return message
+
+
+def for_command(problem: BaseException | str) -> str:
+    """Return the text of an error or a warning, with advice that names the command's options."""
+    text = problem.args[0] if isinstance(problem, BaseException) and problem.args else problem
+    return f"{text.cause} {text.command}".strip() if isinstance(text, Message) else str(problem)
 
 
 class UnknownNameError(KeyError, ValueError):
@@ -31,14 +55,18 @@ def listing(names: Iterable[Any]) -> str:
     return ", ".join(quoted[:_LISTED]) + rest
 
 
-def unknown(kind: str, name: Any, known: Iterable[Any], advice: str = "") -> UnknownNameError:
-    """Return the error for a `name` that is not among `known`."""
+def unknown(
+    kind: str, name: Any, known: Iterable[Any], note: str = "", python: str = "", command: str = ""
+) -> UnknownNameError:
+    """Return the error for a `name` that is not among `known`, with advice as in `Message`."""
     names = [str(each) for each in known if each is not None]
     by_lower = {each.lower(): each for each in names}
     hint = f"Available: {listing(names)}." if names else "There are none."
     if len(names) > _LISTED and (nearest := get_close_matches(str(name).lower(), by_lower, 5, 0.5)):
         hint = f"Nearest: {listing(by_lower[each] for each in nearest)}."
-    return UnknownNameError(f"Unknown {kind} {name!r}. {hint} {advice}".strip())
+    return UnknownNameError(
+        Message(f"Unknown {kind} {name!r}. {hint} {note}".strip(), python, command)
+    )
 
 
 def require(kind: str, name: Any, known: Collection[Any]) -> None:
@@ -75,6 +103,14 @@ def require_number(name: str, value: Any, lowest: float, highest: float = np.inf
         raise ValueError(f"{name} must be a number {bounds}, not {value!r}.")
 
 
+def require_room(n_bytes: float, subject: str, python: str, command: str) -> None:
+    """Raise MemoryError unless `n_bytes` are free, with advice as in `Message`."""
+    try:
+        require_memory(n_bytes, subject, "")
+    except MemoryError as error:
+        raise MemoryError(Message(str(error).strip(), python, command)) from None
+
+
 def require_columns(table: Any, columns: Collection[str], source: str) -> None:
     """Raise unless `table` is a DataFrame with rows and these columns."""
     if not isinstance(table, pd.DataFrame) or table.empty or not set(columns) <= set(table.columns):
@@ -98,21 +134,14 @@ def named_methods(methods: Any) -> dict[str, Any]:
 def require_unique(names: pd.Index) -> None:
     """Raise if results labelled with these gene names would be ambiguous."""
     if not names.is_unique:
-        raise ValueError(
-            f"Several genes are called {listing(names[names.duplicated()].unique())}. "
-            "Call adata.var_names_make_unique() first."
-        )
+        cause = f"Several genes are called {listing(names[names.duplicated()].unique())}."
+        raise ValueError(Message(cause, "Call adata.var_names_make_unique() first."))
 
 
-def gene_mask(var_names: pd.Index, genes: str | Iterable[str], raw: Raw | None = None) -> Array:
-    """Flag the genes that are named. `raw` tells one that was cut from one that is misspelt."""
+def gene_mask(var_names: pd.Index, genes: str | Iterable[str]) -> Array:
+    """Flag the genes that are named."""
     wanted = pd.Index([genes] if isinstance(genes, str) else list(genes), dtype=object)
     if len(missing := wanted[~wanted.isin(var_names)]):
-        if raw is not None and missing.isin(raw.var_names).all():
-            raise UnknownNameError(
-                f"Cut from this object, and now only in .raw: {listing(missing)}. To test a gene, "
-                "keep it when you cut genes, or run on the counts from before the cut."
-            )
         others = f"Also unknown: {listing(missing[1:])}." if len(missing) > 1 else ""
         raise unknown("gene", missing[0], var_names, others)
     mask = np.asarray(var_names.isin(wanted))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._anndata.lazy import readable
 from .._anndata.names import require_number
 from .._anndata.store.stored import StoredNetwork
 from .._runtime.types import Array
@@ -47,6 +48,7 @@ def edges(
     *,
     key: str = "coexpr",
     group: Any = None,
+    gene_symbols: str | None = None,
     genes: str | Iterable[str] | None = None,
     max_padj: float | None = 0.05,
 ) -> pd.DataFrame:
@@ -60,6 +62,8 @@ def edges(
         The `key_added` of that call.
     group
         The group, after a call with `groupby`: its label, or a tuple of one for each column.
+    gene_symbols
+        A column of `var` by which genes are named and listed, in place of `var_names`.
     genes
         Keep the pairs that have at least one of these genes, which then comes first, unless the
         other is a target.
@@ -82,7 +86,7 @@ def edges(
     True
     """
     require_number("max_padj", level := 1 if max_padj is None else max_padj, 0, 1)
-    network = StoredNetwork(adata, key, group)
+    network = StoredNetwork(readable(adata, gene_symbols), key, group)
     wanted = np.full(len(network.names), genes is None)
     if genes is not None:
         wanted[network.locate(genes)] = True

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._anndata.lazy import readable
 from .._anndata.names import require
 from .._anndata.store.stored import StoredNetwork
 from ..stats.network.fdr import look_up, pvalues
@@ -19,6 +20,7 @@ def matrix(
     *,
     key: str = "coexpr",
     group: Any = None,
+    gene_symbols: str | None = None,
 ) -> pd.DataFrame:
     """Return one value for every pair of tested genes.
 
@@ -35,6 +37,8 @@ def matrix(
         The `key_added` of that call.
     group
         The group, after a call with `groupby`: its label, or a tuple of one for each column.
+    gene_symbols
+        A column of `var` by which genes are named and listed, in place of `var_names`.
 
     Returns
     -------
@@ -50,7 +54,7 @@ def matrix(
     0.7
     """
     require("value", value, get_args(Value))
-    network = StoredNetwork(adata, key, group)
+    network = StoredNetwork(readable(adata, gene_symbols), key, group)
     if value in ("pvalue", "padj"):
         values = look_up(pvalues if value == "pvalue" else network.fdr.adjust, network["z"])
     else:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._anndata.lazy import readable
 from .._anndata.names import require_integer
 from .._anndata.read.groups import title_of
 from .._anndata.store.stored import StoredNetwork, stored_groups
@@ -27,6 +28,7 @@ def heatmap(
     key: str = "coexpr",
     group: Any = None,
     genes: Iterable[str] | None = None,
+    gene_symbols: str | None = None,
     n_genes: int | None = 60,
     modules: str | None = None,
     ax: "Axes | None" = None,
@@ -44,6 +46,8 @@ def heatmap(
         The network, as in :func:`sc_coexpr.get.edges`.
     genes
         The genes to draw.
+    gene_symbols
+        A column of `var` by which genes are named and labelled, in place of `var_names`.
     n_genes
         Without `genes`, draw this many: those whose best edge has the strongest evidence, taken
         from each module in turn. None draws all that were tested.
@@ -67,6 +71,7 @@ def heatmap(
     >>> scx.pl.heatmap(adata, n_genes=40, show=False).get_title()
     '40 of 765 tested genes'
     """
+    adata = readable(adata, gene_symbols)
     network = StoredNetwork(adata, key, group)
     network.require("A heatmap", correlations=False)
     found = Modules(adata, network, modules)
@@ -98,6 +103,7 @@ def compare_groups(
     *,
     key: str = "coexpr",
     genes: Iterable[str] | None = None,
+    gene_symbols: str | None = None,
     n_genes: int | None = 40,
     ax: "Sequence[Axes] | None" = None,
     show: bool | None = None,
@@ -110,7 +116,7 @@ def compare_groups(
         An object that :func:`sc_coexpr.tl.coexpression` has run on with `groupby`.
     groups
         By default, all of them; or for a differential network, its two conditions.
-    key, genes, n_genes, ax, show
+    key, genes, gene_symbols, n_genes, ax, show
         As in :func:`heatmap`, among the genes that every group tested, with one Axes a group.
 
     Returns
@@ -126,6 +132,7 @@ def compare_groups(
     >>> len(scx.pl.compare_groups(adata, ["Dendritic", "CD19+ B"], show=False))
     2
     """
+    adata = readable(adata, gene_symbols)
     groups = (stored_groups(adata, key) or None) if groups is None else groups
     if groups is None and (network := StoredNetwork(adata, key)).is_differential:
         sides = [(network, f"corr_{s}", network.params[s]) for s in ("reference", "group")]

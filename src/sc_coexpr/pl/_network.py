@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._anndata.lazy import readable
 from .._anndata.names import require_integer
+from .._anndata.read.genes import known_names
 from .._anndata.read.groups import title_of
 from .._anndata.store.stored import StoredNetwork
 from .._runtime.types import Array
@@ -69,6 +71,7 @@ def network(
     *,
     key: str = "coexpr",
     group: Any = None,
+    gene_symbols: str | None = None,
     n_genes: int = 30,
     max_padj: float = 0.05,
     modules: str | None = None,
@@ -89,7 +92,7 @@ def network(
         most evidence over all their edges are drawn.
     n_genes
         How many genes.
-    key, group, max_padj
+    key, group, gene_symbols, max_padj
         As in :func:`sc_coexpr.get.edges`.
     modules, ax, show
         As in :func:`heatmap`.
@@ -110,8 +113,9 @@ def network(
     from matplotlib.patheffects import withStroke
 
     require_integer("n_genes", n_genes, 2)
+    adata = readable(adata, gene_symbols)
     stored = StoredNetwork(adata, key, group)
-    centres = [] if gene is None else [gene] if isinstance(gene, str) else list(gene)
+    centres = [] if gene is None else known_names(adata, gene).tolist()
     table = edges(adata, key=key, group=group, genes=centres or None, max_padj=max_padj)
     if table.empty:
         raise ValueError(f"There is no edge to draw at max_padj={max_padj}.")

@@ -8,7 +8,9 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from .._anndata.names import along, listing, require, require_columns
+from .._anndata.lazy import readable
+from .._anndata.names import listing, require, require_columns
+from .._anndata.read.genes import along_genes, gene_flags
 from .._anndata.store.effects import read_effects, read_injected
 from ..stats import voom_test
 from ..tl._power import SETTINGS
@@ -119,6 +121,7 @@ def estimated_effects(
     estimates: ArrayLike | None = None,
     *,
     key: str = "de",
+    gene_symbols: str | None = None,
     ax: "Axes | None" = None,
     show: bool | None = None,
 ) -> "Axes":
@@ -132,6 +135,8 @@ def estimated_effects(
         One for each gene; by default, voom's, which low counts draw toward 0.
     key
         The `key_added` of that call.
+    gene_symbols
+        A column of `var`, if `estimates` is a Series labelled by it.
     ax, show
         As in :func:`sc_coexpr.pl.heatmap`.
 
@@ -146,10 +151,15 @@ def estimated_effects(
     >>> scx.pl.estimated_effects(adata, show=False).get_xlabel()
     'True log2 effect'
     """
+    adata = readable(adata, gene_symbols)
     truth = read_effects(adata, key)
     if by_voom := estimates is None:
-        estimates = voom_test(*read_injected(adata, key))["log2fc"]
-    found = along(adata.var_names, estimates, "estimates", "gene").to_numpy(np.float64)
+        counts, design = read_injected(adata, key)
+        tested = gene_flags(adata.var) | (truth != 0)
+        found = np.full(len(truth), np.nan)
+        found[tested] = voom_test(counts if tested.all() else counts[:, tested], design)["log2fc"]
+    else:
+        found = along_genes(adata, estimates, "estimates").to_numpy(np.float64)
     both = np.concatenate([truth, found[np.isfinite(found)]])
     with panels(ax, show, size=(4, 3.9)) as (ax,):
         dots(ax, truth[truth == 0], found[truth == 0], color="0.5")
@@ -159,7 +169,7 @@ def estimated_effects(
             ax.plot([], [], "o", color=colour, label=label)
         ax.legend(loc="upper left", frameon=False, fontsize="small", handletextpad=0.3)
         if by_voom:
-            flat = truth @ found < 0.7 * truth @ truth
+            flat = truth @ np.nan_to_num(found) < 0.7 * truth @ truth
             ax.set_title("Low counts draw voom toward 0" if flat else "voom", size="medium")
         ax.set(xlabel="True log2 effect", ylabel="Estimated log2 fold change")
     return ax

@@ -69,11 +69,11 @@ def estimate_vs_truth(
 
 
 def _cells(
-    adata: AnnData, genes: pd.Index, layer: str | None, depth: str | ArrayLike | None
+    adata: AnnData, genes: pd.Index, layer: str | None, use_raw: bool, depth: str | ArrayLike | None
 ) -> AnnData:
     """Return the counts of `genes` in the cells that have a depth."""
     with Workers() as workers:
-        counts = read_counts(adata, layer, workers)
+        counts = read_counts(adata, layer, workers, use_raw=use_raw)
         depths = read_depth(adata, depth, counts, workers).values
         kept, columns = np.flatnonzero(depths), adata.var_names.get_indexer_for(genes)
         cells = AnnData(counts.matrix.take(kept, columns, workers), var=pd.DataFrame(index=genes))
@@ -96,7 +96,9 @@ def real_vs_simulated(
     simulated: AnnData,
     *,
     layer: str | None = None,
+    use_raw: bool = False,
     mask_var: MaskVar = None,
+    gene_symbols: str | None = None,
     depth: str | ArrayLike | None = None,
     n_top_genes: int = 100,
     ax: "Sequence[Axes] | None" = None,
@@ -109,7 +111,7 @@ def real_vs_simulated(
     real, simulated
         The cells that were fitted, and those from :func:`sc_coexpr.tl.simulate_copula`. The genes
         that they share are compared.
-    layer, mask_var, depth
+    layer, use_raw, mask_var, gene_symbols, depth
         As in :func:`sc_coexpr.tl.coexpression`, for the real cells.
     n_top_genes
         The last panel shows CS-CORE's estimates among this many of the real cells' top genes.
@@ -131,14 +133,15 @@ def real_vs_simulated(
     real, simulated = readable(real), readable(simulated)
     if "simulation" in real.uns and "simulation" not in simulated.uns:
         raise ValueError("The first object is the simulated one. Pass the real cells first.")
-    genes = real.var_names[allowed_genes(real, mask_var) & real.var_names.isin(simulated.var_names)]
+    allowed = allowed_genes(readable(real, gene_symbols), mask_var)
+    genes = real.var_names[allowed & real.var_names.isin(simulated.var_names)]
     require_unique(genes)
     require_unique(simulated.var_names[simulated.var_names.isin(genes)])
     if len(genes) < 2:
         raise ValueError(f"The two objects share {len(genes)} genes, and at least 2 are needed.")
     data = {
-        "real": _cells(real, genes, layer, depth),
-        "simulated": _cells(simulated, genes, None, None),
+        "real": _cells(real, genes, layer, use_raw, depth),
+        "simulated": _cells(simulated, genes, None, False, None),
     }
     coexpression(data["real"], depth="depth", n_top_genes=n_top_genes)
     coexpression(

@@ -28,7 +28,9 @@ def fit_gamma_params(
     adata: AnnData,
     *,
     layer: str | None = None,
+    use_raw: bool = False,
     mask_var: MaskVar = None,
+    gene_symbols: str | None = None,
     depth: str | ArrayLike | None = None,
     flavor: Flavor = "calibrated",
     n_jobs: int | None = None,
@@ -42,7 +44,7 @@ def fit_gamma_params(
     ----------
     adata
         Cells by genes, with raw counts in `X` or in `layer`.
-    layer, mask_var, depth, n_jobs, copy
+    layer, use_raw, mask_var, gene_symbols, depth, n_jobs, copy
         As in :func:`sc_coexpr.tl.coexpression`. Every gene that `mask_var` allows is fitted.
     flavor
         ``"calibrated"`` maximises the negative-binomial likelihood. ``"original"`` takes the mean
@@ -69,21 +71,23 @@ def fit_gamma_params(
     >>> adata.var.columns.tolist()
     ['gamma_mean', 'gamma_shape', 'gamma_rate']
     """
-    adata = updatable(adata, copy=copy)
+    adata = updatable(adata, gene_symbols, copy=copy)
     require("flavor", flavor, get_args(Flavor))
     with Workers(n_jobs) as workers:
-        counts = read_counts(adata, layer, workers)
-        genes = np.flatnonzero(allowed_genes(adata, mask_var))
+        counts = read_counts(adata, layer, workers, use_raw=use_raw)
+        genes = np.flatnonzero(allowed_genes(adata, mask_var, counts))
         depths, depth_source = read_depth(adata, depth, counts, workers)
         cells = cells_with_depth(depths)
         design = make_design(adata, cells, genes, depths)
+        totals = counts.row_sums + counts.other_sums * (not counts.is_gene[genes].all())
         # No cell has more non-zeros than counts, which saves a pass to count them.
-        most = np.minimum(counts.row_sums, len(genes)).sum()
+        most = np.minimum(totals, len(genes)).sum()
         (chosen,) = arrange(counts.matrix, [(design.cells, genes)], [most], workers, ordered=False)
-        mean, shape = fit_gamma(chosen, design.depth, flavor, counts.row_sums.max(), workers)
+        mean, shape = fit_gamma(chosen, design.depth, flavor, totals.max(), workers)
     params = {
         "flavor": flavor,
         "layer": layer,
+        "use_raw": bool(use_raw),
         "mask_var": recorded_mask(mask_var),
         "depth": depth_source,
     }

@@ -11,6 +11,7 @@ from .._anndata.lazy import updatable, writable
 from .._anndata.names import along, require
 from .._anndata.read.counts import read_counts
 from .._anndata.read.depth import read_depth
+from .._anndata.read.genes import along_genes
 from .._anndata.read.selection import MaskVar, allowed_genes, recorded_mask
 from .._anndata.store.thinned import check_layer_key, thinned_layer
 from .._runtime.random import Seed, recorded_seed
@@ -29,7 +30,8 @@ def _axis(adata: AnnData, keep: ArrayLike) -> str:
             if np.shape(keep) == shape
         ]
     elif isinstance(keep, pd.Series) and not isinstance(keep.index, pd.RangeIndex):
-        fits = [axis for axis, names in labels.items() if names.isin(keep.index).all()]
+        named = (*labels.items(), ("var", adata.var.index))
+        fits = list({axis for axis, names in named if names.isin(keep.index).all()})
     else:
         fits = [axis for axis, names in labels.items() if np.shape(keep) == names.shape]
     if not fits:
@@ -55,7 +57,9 @@ def thin_counts(
     *,
     axis: Literal["obs", "var"] | None = None,
     layer: str | None = None,
+    use_raw: bool = False,
     mask_var: MaskVar = None,
+    gene_symbols: str | None = None,
     depth: str | ArrayLike | None = None,
     key_added: str = "thinned",
     rng: Seed = None,
@@ -72,7 +76,7 @@ def thin_counts(
         One probability, one for each cell, or one for each gene.
     axis
         Whether `keep` is by cell (``"obs"``) or by gene; needed only if there are as many of each.
-    layer, depth, n_jobs, copy
+    layer, use_raw, gene_symbols, depth, n_jobs, copy
         As in :func:`sc_coexpr.tl.coexpression`.
     mask_var
         Thin these genes only. It cannot be combined with a `keep` for each cell.
@@ -100,19 +104,23 @@ def thin_counts(
     >>> round(float(adata.layers["thinned"].sum() / adata.X.sum()), 2)
     0.5
     """
-    adata = updatable(adata, copy=copy)
+    adata = updatable(adata, gene_symbols, copy=copy)
     check_layer_key(adata, key_added, layer)
     with Workers(n_jobs) as workers:
-        counts = read_counts(adata, layer, workers)
+        counts = read_counts(adata, layer, workers, use_raw=use_raw)
         if np.ndim(keep) == 0:
             values, axis = _probabilities(keep), "obs" if mask_var is None else "var"
         else:
             require("axis", side := axis or _axis(adata, keep), ("obs", "var"))
             axis = "obs" if side == "obs" else "var"
-            labels = (adata.obs_names, "cell") if axis == "obs" else (adata.var_names, "gene")
-            values = _probabilities(along(labels[0], keep, "keep", labels[1]))
+            values = _probabilities(
+                along(adata.obs_names, keep, "keep", "cell")
+                if axis == "obs"
+                else along_genes(adata, keep, "keep")
+            )
         if axis == "var":
-            thinning = Thinning(gene_keep=np.where(allowed_genes(adata, mask_var), values, 1))
+            thinned = True if mask_var is None else allowed_genes(adata, mask_var, counts)
+            thinning = Thinning(gene_keep=np.where(thinned, values, 1))
         elif mask_var is None:
             thinning = Thinning(cell_keep=values)
         else:
@@ -122,6 +130,7 @@ def thin_counts(
     params = {
         "keep": values if values.ndim else float(values),
         "layer": layer,
+        "use_raw": bool(use_raw),
         "mask_var": recorded_mask(mask_var),
         "depth": source,
         "rng": recorded_seed(rng),

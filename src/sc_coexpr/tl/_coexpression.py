@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 
 from .._anndata import logger
 from .._anndata.lazy import updatable, writable
-from .._anndata.names import TooFewError, gene_mask, listing, require, require_unique
+from .._anndata.names import Message, TooFewError, listing, require, require_room, require_unique
 from .._anndata.read.counts import read_counts
 from .._anndata.read.depth import read_depth
+from .._anndata.read.genes import named_genes
 from .._anndata.read.groups import (
     Columns,
     CovariateColumns,
@@ -32,7 +33,6 @@ from .._anndata.read.selection import (
 )
 from .._anndata.store.network import PackedNetwork, check_network_key, check_size, write_networks
 from .._counts.bands import arrange
-from .._runtime.memory import require_memory
 from .._runtime.types import Array, Flavor
 from .._runtime.workers import Workers
 from ..stats._estimators import ESTIMATORS
@@ -49,7 +49,9 @@ def coexpression(
     method: str = "cscore",
     *,
     layer: str | None = None,
+    use_raw: bool = False,
     mask_var: MaskVar = None,
+    gene_symbols: str | None = None,
     n_top_genes: int | None = 5000,
     depth: str | ArrayLike | None = None,
     groupby: Columns = None,
@@ -71,7 +73,7 @@ def coexpression(
     Parameters
     ----------
     adata
-        Cells by genes, with raw counts in `X` or in `layer`.
+        Cells by genes, with raw counts in `X`, in `layer` or in `.raw`.
     method
         ``"cscore"`` (Su et al. 2023) estimates the Pearson correlation of the underlying
         expression, and is the choice for UMI counts. ``"rank"`` (after Yoon et al. 2020) maps
@@ -79,8 +81,14 @@ def coexpression(
         too, but counting noise draws it toward 0 for weakly expressed genes.
     layer
         The layer that holds the counts; by default, `X`.
+    use_raw
+        Take the counts from `.raw`. If that has more genes, all of them count toward the depth,
+        and those in `var` are tested; to test the others, run on ``adata.raw.to_adata()``.
     mask_var
         The genes to choose from: a boolean column of `var`, a boolean array, or gene names.
+        Features that ``var["feature_types"]`` marks as not Gene Expression must be named.
+    gene_symbols
+        A column of `var` by which genes are named, in place of `var_names`.
     n_top_genes
         How many of them to test, by highest mean of count / depth. None takes all that are
         detected.
@@ -144,17 +152,17 @@ def coexpression(
     >>> scx.get.matrix(adata).shape
     (100, 100)
     """
-    adata = updatable(adata, copy=copy)
+    adata = updatable(adata, gene_symbols, copy=copy)
     require("method", method, ESTIMATORS)
     require("flavor", flavor, get_args(Flavor))
     check_network_key(adata, key_added)
     recipe = ESTIMATORS[method].recipes[flavor]
     options = Options(flavor, bool(shrink), bool(se))
     with Workers(n_jobs) as workers:
-        counts = read_counts(adata, layer, workers)
-        allowed, groups = allowed_genes(adata, mask_var), read_groups(adata, groupby)
+        counts = read_counts(adata, layer, workers, use_raw=use_raw)
+        allowed, groups = allowed_genes(adata, mask_var, counts), read_groups(adata, groupby)
         columns = read_covariates(adata, covariates)
-        is_target = None if targets is None else gene_mask(adata.var_names, targets, adata.raw)
+        is_target = None if targets is None else named_genes(adata, targets)
         _check_combination(method, recipe, options, columns, is_target)
         depths, depth_source = read_depth(adata, depth, counts, workers, list(groups.values()))
 
@@ -191,7 +199,7 @@ def coexpression(
 
         subject = f"the {flavor} {method} flavor on {max(n_entries):,.0f} non-zeros"
         advice = "Use the default flavor, or fewer genes."
-        require_memory(recipe.bytes_per_nonzero * max(n_entries), subject, advice)
+        require_room(recipe.bytes_per_nonzero * max(n_entries), subject, advice, advice)
         ordered = recipe.compares_neighbours or any(d.covariates for d in designs.values())
         wanted = [(design.cells, design.genes) for design in designs.values()]
         networks, chosen = {}, arrange(counts.matrix, wanted, n_entries, workers, ordered=ordered)
@@ -206,6 +214,7 @@ def coexpression(
         "method": method,
         **options._asdict(),
         "layer": layer,
+        "use_raw": bool(use_raw),
         "mask_var": recorded_mask(mask_var),
         "n_top_genes": n_top_genes,
         "depth": depth_source,
@@ -226,7 +235,8 @@ def _check_combination(
 ) -> None:
     adjusted = bool(covariates.factors or covariates.numbers)
     if options.se and (adjusted or not recipe.has_standard_errors):
-        raise ValueError("Standard errors exist for method='cscore' only, and without covariates.")
+        cause = "Standard errors exist for the cscore method only, and without covariates."
+        raise ValueError(Message(cause, "Leave out se.", "Leave out --se."))
     if adjusted and recipe.covariates == "none":
         raise ValueError(
             f"The {options.flavor} {method} recipe has no covariates. Use the default flavor."
@@ -238,4 +248,5 @@ def _check_combination(
             "quantities, or the default method."
         )
     if targets is not None and options.shrink:
-        raise ValueError("shrink borrows from all pairs of genes, so it cannot go with targets.")
+        cause = "Shrinkage borrows from all pairs of genes, so it cannot go with targets."
+        raise ValueError(Message(cause, "Pass shrink=False.", "Leave out --shrink."))

@@ -50,6 +50,7 @@ def compare_estimators(
     group: Any = None,
     threshold: float = 0.0,
     mask_var: MaskVar = None,
+    gene_symbols: str | None = None,
     depth: Literal["seq_depth", "row_sums"] = "seq_depth",
     flavor: Flavor = "calibrated",
     truth: Literal["true_coexpr", "true_copula"] | None = None,
@@ -64,7 +65,7 @@ def compare_estimators(
 
     Parameters
     ----------
-    adata, n_cells, correlation, group, threshold, mask_var, rng, n_jobs
+    adata, n_cells, correlation, group, threshold, mask_var, gene_symbols, rng, n_jobs
         As in :func:`sc_coexpr.tl.simulate_copula`.
     methods
         Names and functions, or a mapping from labels to them. The names are ``"cscore"``,
@@ -114,7 +115,9 @@ def compare_estimators(
     resolved, generator = _resolve(methods, truth, flavor, n_jobs), np.random.default_rng(rng)
     rows, pairs = [], []
     with Workers(n_jobs) as workers:
-        simulator = Simulator(adata, correlation, group, threshold, mask_var, flavor, workers)
+        simulator = Simulator(
+            adata, correlation, group, threshold, mask_var, gene_symbols, flavor, workers
+        )
         copula = simulator.copula
         genes = np.arange(len(copula.mean)) if correlation is None else copula.correlated
         upper, truths = _truths(simulator, len(genes), min_edge)

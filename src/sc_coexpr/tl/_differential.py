@@ -85,7 +85,9 @@ def differential_coexpression(
     sample_key: str,
     group: Any = None,
     layer: str | None = None,
+    use_raw: bool = False,
     mask_var: MaskVar = None,
+    gene_symbols: str | None = None,
     n_top_genes: int | None = 5000,
     depth: str | ArrayLike | None = None,
     key_added: str = "diff_coexpr",
@@ -108,7 +110,7 @@ def differential_coexpression(
         The two conditions. `group` is needed only if there are more than two.
     sample_key
         The column of `obs` that holds the donor, or other biological replicate.
-    layer, mask_var, n_top_genes, depth, key_added, n_jobs, copy
+    layer, use_raw, mask_var, gene_symbols, n_top_genes, depth, key_added, n_jobs, copy
         As in :func:`coexpression`. Genes are chosen over both conditions.
 
     Returns
@@ -129,10 +131,10 @@ def differential_coexpression(
     >>> len(scx.get.edges(adata, key="diff_coexpr"))
     0
     """
-    adata = updatable(adata, copy=copy)
+    adata = updatable(adata, gene_symbols, copy=copy)
     check_network_key(adata, key_added)
     with Workers(n_jobs) as workers:
-        counts = read_counts(adata, layer, workers)
+        counts = read_counts(adata, layer, workers, use_raw=use_raw)
         require("obs column", sample_key, adata.obs.columns)
         conditions = _conditions(adata, groupby, reference, group)
         donors = pd.Categorical(adata.obs[sample_key])
@@ -144,7 +146,9 @@ def differential_coexpression(
         )
         both = np.concatenate(sides)
         levels = gene_levels(counts, sides, depths, workers)
-        genes = top_genes(levels[:, 0].sum(axis=0), allowed_genes(adata, mask_var), n_top_genes)
+        genes = top_genes(
+            levels[:, 0].sum(axis=0), allowed_genes(adata, mask_var, counts), n_top_genes
+        )
         require_unique(adata.var_names[genes])
         designs = [
             make_design(
@@ -178,6 +182,7 @@ def differential_coexpression(
         "sample_key": sample_key,
         "design": design,
         "layer": layer,
+        "use_raw": bool(use_raw),
         "mask_var": recorded_mask(mask_var),
         "n_top_genes": n_top_genes,
         "depth": depth_source,

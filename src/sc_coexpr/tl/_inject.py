@@ -35,7 +35,9 @@ def inject_de_signal(
     effect_sd: float = 1.0,
     effects: Any = None,
     layer: str | None = None,
+    use_raw: bool = False,
     mask_var: MaskVar = None,
+    gene_symbols: str | None = None,
     depth: str | ArrayLike | None = None,
     key_added: str = "de",
     rng: Seed = None,
@@ -66,7 +68,7 @@ def inject_de_signal(
         DataFrame of genes by design columns.
     mask_var
         The genes that may get a random effect.
-    layer, depth, n_jobs, copy
+    layer, use_raw, gene_symbols, depth, n_jobs, copy
         As in :func:`sc_coexpr.tl.coexpression`.
     key_added
         The name of the new layer, and the prefix of the other results.
@@ -96,7 +98,7 @@ def inject_de_signal(
     >>> int((adata.var["de_effect"] != 0).sum())
     153
     """
-    adata = updatable(adata, copy=copy)
+    adata = updatable(adata, gene_symbols, copy=copy)
     check_layer_key(adata, key_added, layer)
     require_number("null_fraction", null_fraction, 0, 1)
     require_number("effect_sd", effect_sd, 0)
@@ -104,13 +106,13 @@ def inject_de_signal(
         raise ValueError("Pass groupby or design, not both.")
     generator = np.random.default_rng(rng)
     with Workers(n_jobs) as workers:
-        counts = read_counts(adata, layer, workers)
+        counts = read_counts(adata, layer, workers, use_raw=use_raw)
         depths, source = read_depth(adata, depth, counts, workers)
         groups = two_groups(adata, groupby, generator) if design is None else None
         check_effect_key(adata, key_added, groupby)
         terms = read_design(adata, design if groups is None else design_of(groups))
         if is_random := effects is None or is_distribution(effects):
-            eligible = allowed_genes(adata, mask_var) & (counts.by_gene(workers)[1] > 0)
+            eligible = allowed_genes(adata, mask_var, counts) & (counts.by_gene(workers)[1] > 0)
             law = effect_sd if effects is None else effects
             values = random_effects(eligible, null_fraction, law, generator)[:, None]
         else:
@@ -127,6 +129,7 @@ def inject_de_signal(
         "null_fraction": null_fraction if is_random else None,
         "effect_sd": effect_sd if effects is None else None,
         "layer": layer,
+        "use_raw": bool(use_raw),
         "mask_var": recorded_mask(mask_var),
         "depth": source,
         "rng": recorded_seed(rng),

@@ -25,6 +25,7 @@ def gene_modules(
     min_size: int = 5,
     resolution: float = 0.8,
     layer: str | None = None,
+    use_raw: bool | None = None,
     depth: str | ArrayLike | None = None,
     key_added: str = "module",
     n_jobs: int | None = None,
@@ -44,7 +45,7 @@ def gene_modules(
         The fewest genes in a module.
     resolution
         Higher values give more and smaller modules.
-    layer, depth
+    layer, use_raw, depth
         The counts and depth for the cells' scores; by default, those of the network.
     key_added, n_jobs, copy
         As in :func:`coexpression`.
@@ -77,9 +78,9 @@ def gene_modules(
     require_number("resolution", resolution, 0)
     network = StoredNetwork(adata, key, group)
     network.require("gene_modules")
-    layer = network.params["layer"] if layer is None else layer
+    layer, use_raw = network.counts_in(layer, use_raw)
     with Workers(n_jobs) as workers:
-        counts = read_counts(adata, layer, workers)
+        counts = read_counts(adata, layer, workers, use_raw=use_raw)
         depth = parameter_of(network.params["depth"], adata) if depth is None else depth
         depths, depth_source = read_depth(adata, depth, counts, workers)
         evidence = network["z"], network.fdr.threshold(0.05), network.record["n_cells"]
@@ -93,6 +94,7 @@ def gene_modules(
         "min_size": min_size,
         "resolution": resolution,
         "layer": layer,
+        "use_raw": use_raw,
         "depth": depth_source,
     }
     result = writable(adata, copy=copy)

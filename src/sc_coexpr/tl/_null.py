@@ -12,6 +12,7 @@ from .._anndata.lazy import readable
 from .._anndata.names import require, require_integer, require_number
 from .._anndata.read.counts import read_counts
 from .._anndata.read.depth import read_depth
+from .._anndata.read.genes import gene_flags
 from .._anndata.read.selection import MaskVar, allowed_genes
 from .._anndata.store.effects import GROUPS
 from .._anndata.store.recorded import record_depth, sums_of
@@ -37,11 +38,13 @@ class NullSource:
     """The samples that have counts, and the genes to draw from."""
 
     def __init__(
-        self, adata: AnnData, layer: str | None, mask_var: MaskVar, workers: Workers
+        self, adata: AnnData, layer: str | None, use_raw: bool, mask_var: MaskVar, workers: Workers
     ) -> None:
-        self.counts = read_counts(adata, layer, workers)
+        self.counts = read_counts(adata, layer, workers, use_raw=use_raw)
         self._samples = np.flatnonzero(self.counts.row_sums)
-        self._n_detected = self.counts.by_gene(workers)[1] * allowed_genes(adata, mask_var)
+        self._n_detected = self.counts.by_gene(workers)[1] * allowed_genes(
+            adata, mask_var, self.counts
+        )
 
     def pool(self, n_per_group: int, n_genes: int, min_detected: float, labels: str) -> Array:
         """Return the genes that may be drawn, or raise if such a draw is impossible."""
@@ -94,7 +97,9 @@ def null_dataset(
     min_detected: float = 0.1,
     labels: Literal["shared", "per_gene"] = "shared",
     layer: str | None = None,
+    use_raw: bool = False,
     mask_var: MaskVar = None,
+    gene_symbols: str | None = None,
     depth: str | ArrayLike | None = None,
     rng: Seed = None,
 ) -> AnnData:
@@ -111,7 +116,7 @@ def null_dataset(
     labels
         ``"shared"`` keeps each sample whole, and so the real correlation between genes.
         ``"per_gene"`` shuffles the samples anew for each gene, which removes it.
-    layer, mask_var, depth
+    layer, use_raw, mask_var, gene_symbols, depth
         As in :func:`sc_coexpr.tl.coexpression`.
     rng
         A seed or a Generator.
@@ -128,16 +133,16 @@ def null_dataset(
     >>> scx.tl.null_dataset(scx.datasets.pbmc(), 40, n_genes=300, rng=0).shape
     (80, 300)
     """
-    adata = readable(adata)
+    adata = readable(adata, gene_symbols)
     with Workers() as workers:
-        source = NullSource(adata, layer, mask_var, workers)
+        source = NullSource(adata, layer, use_raw, mask_var, workers)
         data = source.draw(n_per_group, n_genes, min_detected, labels, np.random.default_rng(rng))
         if labels == "shared":
             obs = adata.obs.iloc[data.samples].copy()
             depths = read_depth(adata, depth, source.counts, workers).values[data.samples]
         else:
             obs = pd.DataFrame(index=[f"sample_{i}" for i in range(len(data.samples))])
-            depths = data.counts.sum(axis=1)
+            depths = data.counts[:, gene_flags(adata.var.iloc[data.genes])].sum(axis=1)
         matrix = source.counts.container(data.counts.astype(source.counts.matrix.dtype))
         result = AnnData(
             matrix, obs=obs.assign(group=data.groups), var=adata.var.iloc[data.genes].copy()

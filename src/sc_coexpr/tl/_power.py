@@ -66,7 +66,9 @@ def de_power(
     test: OneOrMore[DeTest] | Mapping[str, DeTest] = "voom",
     normalization: OneOrMore[Normalization] = "tmm",
     layer: str | None = None,
+    use_raw: bool = False,
     mask_var: MaskVar = None,
+    gene_symbols: str | None = None,
     rng: Seed = None,
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
@@ -78,7 +80,7 @@ def de_power(
 
     Parameters
     ----------
-    adata, n_per_group, n_genes, min_detected, labels, layer, mask_var
+    adata, n_per_group, n_genes, min_detected, labels, layer, use_raw, mask_var, gene_symbols
         As in :func:`null_dataset`.
     null_fraction, effect_sd
         As in :func:`inject_de_signal`.
@@ -123,7 +125,7 @@ def de_power(
     >>> power.groupby("n_per_group")["tpr"].mean().is_monotonic_increasing
     True
     """
-    adata = readable(adata)
+    adata = readable(adata, gene_symbols)
     given = (
         n_per_group,
         n_genes,
@@ -141,7 +143,7 @@ def de_power(
     draws = list(product(*(grid[name] for name in _OF_DRAW), range(n_replicates)))
     rows = []
     with Workers(n_jobs) as workers:
-        source = NullSource(adata, layer, mask_var, workers)
+        source = NullSource(adata, layer, use_raw, mask_var, workers)
         _check(grid, tests, source)
         if set(tests.values()) != {"voom"}:
             require_unique(adata.var_names)
@@ -227,7 +229,11 @@ def calibrate_effect_sd(
     from scipy.optimize import brentq
 
     require_number("target_tpr", target_tpr, 0, 1)
-    seed = rng if isinstance(rng, int) else int(np.random.default_rng(rng).integers(2**63))
+    seed = (
+        int(rng)
+        if isinstance(rng, int | np.integer)
+        else int(np.random.default_rng(rng).integers(2**63))
+    )
     options |= {"n_per_group": n_per_group, "null_fraction": null_fraction, "fdr": fdr}
 
     @cache

@@ -31,17 +31,19 @@ class Simulator:
         group: Any,
         threshold: float,
         mask_var: MaskVar,
+        gene_symbols: str | None,
         flavor: Flavor,
         workers: Workers,
     ) -> None:
-        adata = readable(adata)
+        adata = readable(adata, gene_symbols)
         require("flavor", flavor, get_args(Flavor))
         genes, mean, shape, self._depths = read_margins(adata, mask_var)
         correlated, matrix, method = read_correlation(adata, correlation, genes, threshold, group)
         of_expression = method is not None and ESTIMATORS[method].truth == "true_coexpr"
         pearson = of_expression and flavor == "calibrated"
         self.copula = Copula(mean, shape, correlated, matrix, workers, pearson=pearson)
-        self.var = adata.var.iloc[genes].filter(["gamma_mean", "gamma_shape", "gamma_rate"])
+        kept = ["gamma_mean", "gamma_shape", "gamma_rate", gene_symbols]
+        self.var = adata.var.iloc[genes].filter([name for name in kept if name is not None])
         self._n_real = adata.n_obs
         if self.copula.repair["largest"] > 1e-5:
             message = (
@@ -81,6 +83,7 @@ def simulate_copula(
     group: Any = None,
     threshold: float = 0.0,
     mask_var: MaskVar = None,
+    gene_symbols: str | None = None,
     depth: ArrayLike | None = None,
     flavor: Flavor = "calibrated",
     latent: bool = False,
@@ -111,6 +114,8 @@ def simulate_copula(
         Entries smaller than this in size are first set to 0.
     mask_var
         The genes to simulate; by default, all that were fitted.
+    gene_symbols
+        A column of `var` by which genes are named. The new cells keep it.
     depth
         One depth for all new cells, or one each, on the scale of ``obs["gamma_depth"]``. By default
         they are drawn from that column.
@@ -164,7 +169,9 @@ def simulate_copula(
     }
     generator = np.random.default_rng(rng)
     with Workers(n_jobs) as workers:
-        simulator = Simulator(adata, correlation, group, threshold, mask_var, flavor, workers)
+        simulator = Simulator(
+            adata, correlation, group, threshold, mask_var, gene_symbols, flavor, workers
+        )
         copula, depths = simulator.copula, simulator.depths(n_cells, depth, generator)
         if chunk_size is None:
             counts, expression = copula.draw(depths, Streams(generator), workers, latent=latent)

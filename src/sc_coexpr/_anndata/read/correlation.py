@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 
 from ..._runtime.types import Array
 from ...stats.simulate.nearest import checked_symmetric
-from ..names import gene_mask, require_number, require_unique
+from ..names import require_number, require_unique
 from ..store.stored import StoredNetwork
+from .genes import known_names
 
 Correlation: TypeAlias = str | pd.DataFrame | ArrayLike | None
 
@@ -47,8 +48,8 @@ def read_correlation(
             raise ValueError(
                 "correlation must name the same genes, once each, in rows and columns."
             )
-        gene_mask(adata.var_names, labels)
-        matrix, rows = _checked(correlation[labels]), labels.get_indexer(names)
+        rows = known_names(adata, labels).get_indexer(names)
+        matrix = _checked(correlation[labels])
     else:
         matrix, rows = _checked(correlation), np.arange(len(names))
         if len(matrix) != len(names):

@@ -3,6 +3,7 @@
 A wrong depth is the easiest way to a false network, so a doubtful one is an error.
 """
 
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ from numpy.typing import ArrayLike
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
 from .. import logger
-from ..names import along, require
+from ..lazy import raw_of
+from ..names import Message, along, require
 from ..store.recorded import matching_columns
 from .counts import Counts
 from .selection import gene_levels
@@ -23,8 +25,10 @@ from .totals import (
     as_numbers,
     evidence_of_cut,
     fault_of,
+    includes_other_features,
     is_outdated,
-    raw_row_sums,
+    over_genes,
+    uncut_counts,
     well_above,
 )
 
@@ -47,6 +51,8 @@ def read_depth(
     groups: Sequence[Array] | None = None,
 ) -> Depth:
     """Resolve the `depth` parameter. The robust depth is found within each of `groups` of cells."""
+    if counts.uncut is not None:
+        adata, counts = raw_of(adata), counts.uncut
     if depth is None:
         result = _infer(adata, counts, workers)
     elif not isinstance(depth, str):
@@ -60,6 +66,12 @@ def read_depth(
     else:
         require("depth column", depth, ["row_sums", "robust", *adata.obs.columns])
         result = _given(adata.obs[depth], f"obs[{depth!r}]")
+        if includes_other_features(result.values, counts):
+            cause = (
+                f"The depth, obs[{depth!r}], seems to include features that are not genes, "
+                "which makes false edges."
+            )
+            warnings.warn(Message(cause, "Leave out depth.", "Leave out --depth."), stacklevel=3)
     logger.info("Depth: %s.", result.source)
     return result
 
@@ -83,7 +95,9 @@ def _robust(total: Depth, counts: Counts, groups: Sequence[Array], workers: Work
     for cells, (shares, _) in zip(
         groups, gene_levels(counts, groups, values, workers), strict=True
     ):
-        dominant = np.argsort(-shares, kind="stable")[: min(_DOMINANT, len(shares) // 10)]
+        genes = np.flatnonzero(counts.is_gene)
+        dominant = genes[np.argsort(-shares[genes], kind="stable")]
+        dominant = dominant[: min(_DOMINANT, len(genes) // 10)]
         block = counts.matrix.block(cells, dominant, np.float64)
         values[cells] -= np.bincount(block.cells, block.counts, len(cells))
     return Depth(np.maximum(values, 0), "robust")
@@ -104,25 +118,33 @@ def _infer(adata: AnnData, counts: Counts, workers: Workers) -> Depth:
         recorded = _given(adata.obs[column], f"obs[{column!r}]")
         if certain or not is_outdated(adata, recorded.values, counts, workers):
             return recorded
-    totals = {name: as_numbers(adata.obs[name]) for name in _STORED_TOTALS if name in adata.obs}
-    evidence = evidence_of_cut(adata, counts.row_sums, totals)
+    stored = {name: as_numbers(adata.obs[name]) for name in _STORED_TOTALS if name in adata.obs}
+    evidence = evidence_of_cut(adata, counts, over_genes(stored, counts))
     if evidence is None:
         return Depth(counts.row_sums, "row_sums")
 
-    raw_sums = raw_row_sums(adata, counts, workers)
-    if raw_sums is not None and adata.raw.n_vars > FEW_GENES:
+    raw = uncut_counts(adata, counts, workers)
+    totals = over_genes(stored, raw or counts)
+    if raw is not None and raw.is_gene.sum() > FEW_GENES:
         # `.raw` looks whole, so a total far from its sums belongs to other counts.
-        totals = {name: total for name, total in totals.items() if not well_above(total, raw_sums)}
+        totals = {name: each for name, each in totals.items() if not well_above(each, raw.row_sums)}
     reasons = []
     for name, total in totals.items():
         if (fault := fault_of(adata, name, total, counts, workers)) is None:
-            return Depth(total, f"obs[{name!r}]")
+            return Depth(
+                total, f"obs[{name!r}]" + " less other features" * (total is not stored[name])
+            )
         reasons.append(f" obs[{name!r}] {fault}.")
-    if raw_sums is not None:
-        return Depth(raw_sums, "raw_row_sums")
+    if raw is not None:
+        return Depth(raw.row_sums, "raw_row_sums")
     raise ValueError(
-        f"Genes were cut from this object ({evidence}), so its row sums are not the cells' "
-        f"sequencing depth, and no stored total can be used.{''.join(reasons)} Compute the total "
-        "from these counts before cutting genes (as sc.pp.calculate_qc_metrics does), "
-        "or pass depth: a column, an array, or 'row_sums' if no gene is missing."
+        Message(
+            f"Genes were cut from this object ({evidence}), so its row sums are not the cells' "
+            f"sequencing depth, and no stored total can be used.{''.join(reasons)}",
+            "Compute the total from these counts before cutting genes (as "
+            "sc.pp.calculate_qc_metrics does), or pass depth: a column, an array, or 'row_sums' "
+            "if no gene is missing.",
+            "Use a file with all the genes, or pass --depth: a column, or row_sums if no gene is "
+            "missing.",
+        )
     )

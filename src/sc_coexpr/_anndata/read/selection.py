@@ -12,8 +12,9 @@ from ..._runtime.workers import Workers
 from ...stats.network.covariates import Covariates
 from ...stats.network.design import Design
 from .. import logger
-from ..names import TooFewError, along, gene_mask, require_integer, unknown
+from ..names import TooFewError, require_integer, unknown
 from .counts import Counts
+from .genes import along_genes, gene_flags, named_genes
 
 MaskVar: TypeAlias = str | Iterable[str] | Iterable[bool] | None
 
@@ -25,31 +26,36 @@ def recorded_mask(mask_var: MaskVar) -> str | None:
     return mask_var if isinstance(mask_var, str | None) else "array"
 
 
-def allowed_genes(adata: AnnData, mask_var: MaskVar) -> Array:
-    """Resolve `mask_var`: a column of `var`, one flag a gene, or gene names."""
-    if not (allowed := _mask(adata, mask_var)).any():
+def allowed_genes(adata: AnnData, mask_var: MaskVar, counts: Counts | None = None) -> Array:
+    """Resolve `mask_var`: a column of `var`, one flag a gene, or gene names.
+
+    Features that are not genes are allowed only if they are named, or if nothing else is flagged.
+    """
+    is_gene = gene_flags(adata.var) if counts is None else counts.is_gene
+    if not (allowed := _mask(adata, mask_var, is_gene)).any():
         raise ValueError("Too few genes: " + ("mask_var allows none." if len(allowed) else "none."))
     return allowed
 
 
-def _mask(adata: AnnData, mask_var: MaskVar) -> Array:
+def _mask(adata: AnnData, mask_var: MaskVar, is_gene: Array) -> Array:
     if mask_var is None:
-        return np.ones(adata.n_vars, bool)
+        return is_gene
     if isinstance(mask_var, str):
         if mask_var not in adata.var:
             advice = "To name genes, pass a list." if mask_var in adata.var_names else ""
-            raise unknown("var column", mask_var, adata.var.columns, advice)
+            raise unknown("var column", mask_var, adata.var.columns, python=advice)
         name, values = f"var[{mask_var!r}]", adata.var[mask_var]
     else:
         name = "mask_var"
         values = mask_var if isinstance(mask_var, pd.Series | np.ndarray) else list(mask_var)
     kind = pd.api.types.infer_dtype(np.asarray(values, object).ravel())
     if kind in ("string", "empty") and not isinstance(mask_var, str):
-        return gene_mask(adata.var_names, values, adata.raw)
+        return named_genes(adata, values)
     if kind != "boolean":
         expected = "True or False" + ("" if isinstance(mask_var, str) else ", or gene names")
         raise ValueError(f"{name} must hold {expected}; it holds {kind} values.")
-    return np.asarray(along(adata.var_names, values, name, "gene").isin([True]))
+    flags = np.asarray(along_genes(adata, values, name).isin([True]))
+    return flags & is_gene if (flags & is_gene).any() else flags
 
 
 def cells_with_depth(

@@ -6,8 +6,10 @@ from anndata import AnnData
 
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
+from ..lazy import raw_of
 from ..store.recorded import recorded_columns, sums_of
 from .counts import Counts, as_counts
+from .genes import gene_flags
 
 FEW_GENES = 5000
 _WELL_ABOVE = 1.1
@@ -26,16 +28,41 @@ def well_above(total: Array, row_sums: Array) -> bool:
     return bool(total[known].sum() > _WELL_ABOVE * row_sums[known].sum())
 
 
-def evidence_of_cut(adata: AnnData, row_sums: Array, totals: dict[str, Array]) -> str | None:
+def includes_other_features(total: Array, counts: Counts) -> bool:
+    """Tell whether a total counts antibodies and the like, as scanpy's QC does.
+
+    It does if it has room for them, and follows the genes' sums more closely without them.
+    """
+    genes, others = counts.row_sums, counts.other_sums
+    if not (others.any() and genes.any() and np.all(total >= (genes + others) * (1 - 1e-6))):
+        return False
+    with_them, without = (
+        np.log(np.maximum(each, 1)[genes > 0] / genes[genes > 0]).std()
+        for each in (total, total - others)
+    )
+    return bool(without < with_them)
+
+
+def over_genes(totals: dict[str, Array], counts: Counts) -> dict[str, Array]:
+    """Return the totals, with the features that are not genes taken off those that include them."""
+    return {
+        name: total - counts.other_sums if includes_other_features(total, counts) else total
+        for name, total in totals.items()
+    }
+
+
+def evidence_of_cut(adata: AnnData, counts: Counts, totals: dict[str, Array]) -> str | None:
     """Say what shows that genes were cut, if anything does."""
-    if "highly_variable" in adata.var and adata.var["highly_variable"].isin([True]).all():
+    var, n_genes = adata.var, counts.is_gene.sum()
+    if "highly_variable" in var and var["highly_variable"][counts.is_gene].isin([True]).all():
         return "all of them are highly_variable"
-    if adata.raw is not None and adata.raw.n_vars > adata.n_vars:
-        return f".raw has {adata.raw.n_vars:,}, against {adata.n_vars:,}"
-    if adata.n_vars <= FEW_GENES:
+    wider = adata.raw is not None and adata.raw.n_vars > adata.n_vars
+    if wider and (n_raw := gene_flags(raw_of(adata).var).sum()) > n_genes:
+        return f".raw has {n_raw:,}, against {n_genes:,}"
+    if n_genes <= FEW_GENES:
         for name, total in totals.items():
-            if well_above(total, row_sums) and not _capped(total, row_sums):
-                return f"there are {adata.n_vars:,}, and obs[{name!r}] is well above their sums"
+            if well_above(total, counts.row_sums) and not _capped(total, counts.row_sums):
+                return f"there are {n_genes:,}, and obs[{name!r}] is well above their sums"
     return None
 
 
@@ -96,13 +123,14 @@ def is_outdated(adata: AnnData, total: Array, counts: Counts, workers: Workers) 
     return bool(slope + 3 * error < 0.5 and spread > 1e-6)
 
 
-def raw_row_sums(adata: AnnData, counts: Counts, workers: Workers) -> Array | None:
-    """Return the row sums of `.raw`, if it holds these counts and more genes."""
-    raw = adata.raw
-    if raw is None or raw.n_vars <= adata.n_vars or not (whole := as_counts(raw.X, workers)):
+def uncut_counts(adata: AnnData, counts: Counts, workers: Workers) -> Counts | None:
+    """Return the counts in `.raw`, if it holds these counts and more genes."""
+    if adata.raw is None or adata.raw.n_vars <= adata.n_vars:
+        return None
+    if not (whole := as_counts(adata.raw.X, gene_flags(raw_of(adata).var), workers)):
         return None
     # Sums with uneven weights tell whether two columns agree, cell by cell.
     cells = np.arange(adata.n_obs)
     weights = 1.0 + cells * 7919 % 1009
     here, there = (each.by_gene(workers, weights)[0] for each in (counts, whole))
-    return whole.row_sums if np.isin(here, there).all() else None
+    return whole if np.isin(here, there).all() else None

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from ..._runtime.types import Array, Matrix
 from ...stats.de.thinning import balanced_groups
 from ..lazy import readable
-from ..names import check_key, gene_mask, listing, require
+from ..names import check_key, listing, require
+from ..read.genes import known_names
 
 GROUPS = ("A", "B")
 
@@ -63,7 +64,7 @@ def given_effects(adata: AnnData, effects: Any, columns: pd.Index) -> Array:
             require("design column", str(name), columns.astype(str))
         table = table.rename(columns=str).reindex(columns=columns.astype(str), fill_value=0)
     if not isinstance(table.index, pd.RangeIndex):
-        gene_mask(adata.var_names, table.index)
+        table = table.set_axis(known_names(adata, table.index))
         if not table.index.is_unique:
             raise ValueError(
                 f"effects names {listing(table.index[table.index.duplicated()])} twice."

@@ -13,13 +13,12 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from ..._runtime.memory import require_memory
 from ..._runtime.types import Array, Matrix
 from ..._runtime.workers import Workers, spans
 from ...stats.network.design import Design
 from ...stats.network.finish import Network
 from ..lazy import loaded
-from ..names import check_key
+from ..names import check_key, require_room
 from ..read.groups import Label
 
 FORMAT_VERSION = 1
@@ -58,10 +57,11 @@ def check_size(designs: Iterable[Design], n_vars: int, n_stored: int, n_working:
         n * (4 if n == n_vars**2 else 4 + np.dtype(_index_type(n)).itemsize) for n in sizes
     )
     subject = "a network" if len(sizes) == 1 else f"{len(sizes)} networks"
-    require_memory(
+    require_room(
         n_stored * stored + 4 * n_working * max(sizes),
         f"{subject} of {max(columns for _, columns in shapes):,} genes",
         "Ask for fewer, with n_top_genes or mask_var.",
+        "Lower --n-top-genes.",
     )
 
 

@@ -14,6 +14,7 @@ from anndata import AnnData
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
 from ..read.counts import Counts, as_counts
+from ..read.genes import gene_flags
 
 _KEY = "recorded_depths"
 
@@ -86,5 +87,8 @@ def _came_from(adata: AnnData, layer: str | None, counts: Counts, workers: Worke
     """Tell whether `counts` are those in `layer`, or were set aside before `X` was normalised."""
     if layer == counts.layer:
         return True
-    there = as_counts(adata.X if layer is None else adata.layers.get(layer), workers)
+    matrix = adata.X if layer is None else adata.layers.get(layer)
+    if matrix is not None and matrix.shape[1] != adata.n_vars:  # these counts are all of `.raw`
+        return layer is None
+    there = as_counts(matrix, gene_flags(adata.var), workers)
     return layer is None if there is None else np.array_equal(there.row_sums, counts.row_sums)

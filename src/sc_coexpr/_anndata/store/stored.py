@@ -12,7 +12,8 @@ from scipy import sparse
 from ..._runtime.types import Array, Matrix
 from ...stats.network.fdr import FdrTable
 from ..lazy import loaded, readable
-from ..names import gene_mask, listing, require_unique, unknown
+from ..names import Message, listing, require_unique, unknown
+from ..read.genes import named_genes
 from ..read.groups import Label, label_of, title_of
 from .network import FORMAT_VERSION, is_network, prefix_of, slot_of
 
@@ -54,7 +55,7 @@ class StoredNetwork:
         networks = [name for name, entry in adata.uns.items() if is_network(entry)]
         if key not in networks:
             advice = "Run scx.tl.coexpression(adata) first, or pass its key_added as key."
-            raise unknown("network", key, networks, advice)
+            raise unknown("network", key, networks, python=advice)
         entry = loaded(adata.uns[key])
         if entry["format_version"] > FORMAT_VERSION:
             raise ValueError(f"Network {key!r} was saved by a newer sc_coexpr. Upgrade to read it.")
@@ -100,6 +101,12 @@ class StoredNetwork:
         """Whether the estimates are differences between two conditions."""
         return "corr_group" in self.extras
 
+    def counts_in(self, layer: str | None, use_raw: bool | None) -> tuple[str | None, bool]:
+        """Return where to read counts: where the user says, or else where this network did."""
+        if layer is not None or use_raw:
+            return layer, bool(use_raw)
+        return self.params["layer"], use_raw is None and bool(self.params.get("use_raw"))
+
     def require(self, purpose: str, *, correlations: bool = True) -> None:
         """Raise unless the network is square and, if `correlations`, holds those."""
         if "target" in self.by_gene:
@@ -130,13 +137,17 @@ class StoredNetwork:
 
     def locate(self, genes: str | Iterable[str]) -> Array:
         """Return the columns of the named genes, in `var` order."""
-        named = gene_mask(self._adata.var_names, genes, self._adata.raw)
+        named = named_genes(self._adata, genes)
         columns = np.flatnonzero(named[self.genes])
         named[self.genes] = False
         if named.any():
             raise ValueError(
-                f"Not tested in network {self._title}: {listing(self._adata.var_names[named])}. "
-                "To test a gene, name it in targets, list it in mask_var or raise n_top_genes in "
-                "scx.tl.coexpression; it must be detected in these cells."
+                Message(
+                    f"Not tested in network {self._title}: "
+                    f"{listing(self._adata.var_names[named])}.",
+                    "To test a gene, name it in targets, list it in mask_var or raise n_top_genes "
+                    "in scx.tl.coexpression; it must be detected in these cells.",
+                    "To test a gene, pass it as --target, or raise --n-top-genes.",
+                )
             )
         return columns

@@ -13,7 +13,7 @@ from ..._runtime.types import Array, Matrix
 from ..._runtime.workers import Workers
 from ...stats.de.thinning import Thinning, thin
 from ..names import check_key
-from ..read.counts import Counts, open_counts
+from ..read.counts import Counts, as_counts
 from .recorded import Sums, record_depth, sums_of
 
 
@@ -57,8 +57,9 @@ def thinned_layer(
             "anndata.experimental.read_lazy, which keeps it lazy, or call .to_memory()."
         )
     matrix = thin(counts.matrix, thinning, int(rng.integers(2**63)), workers)
-    thinned = open_counts(matrix, workers)
-    sums = sums_of(Counts(thinned, thinned.sum_rows(workers)[0]), workers)
+    thinned = as_counts(matrix, counts.is_gene, workers)
+    assert thinned is not None
+    sums = sums_of(thinned, workers)
     elsewhere = depth - counts.row_sums
     if np.all(elsewhere >= -1e-6 * depth) and np.all(depth % 1 == 0):
         depth = sums.rows + np.rint(np.maximum(elsewhere, 0) * thinning.cell_keep)
