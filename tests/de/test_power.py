@@ -166,3 +166,9 @@ def test_effects_plot(real):
     assert len(x) == 30
     assert_same(y, 2 * x, 0)
     assert np.corrcoef(*scx.pl.estimated_effects(real).lines[1].get_data())[0, 1] > 0.7
+
+
+def test_a_numpy_seed_is_the_same_seed(pbmc):
+    options = {"n_per_group": 100, "n_genes": 100, "n_replicates": 2, "target_tpr": 0.2}
+    first, second = (scx.tl.calibrate_effect_sd(pbmc, rng=s, **options) for s in (0, np.int64(0)))
+    assert first == second

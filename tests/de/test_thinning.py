@@ -203,3 +203,16 @@ def test_bad_injection(adata, options, message):
     with pytest.raises(ValueError, match=message):
         scx.tl.inject_de_signal(adata, **options)
     assert "de" not in adata.layers
+
+
+@pytest.mark.parametrize("columns", [[1], [2, 1], [0, 1], [2, 0, 1]], ids=str)
+def test_a_design_without_an_intercept_leaves_null_genes_null(columns):
+    adata = simulate(80, 400, top=500, bottom=50)
+    second = np.arange(80) % 2
+    design = np.c_[1 - second, second, np.linspace(0, 1, 80)][:, columns]
+    scx.tl.inject_de_signal(adata, design=design, rng=0)
+    stored, effect = adata.obsm["de_design"], adata.var["de_effect"].to_numpy()
+    assert_same(stored @ adata.varm["de_effects"].T, np.outer(second, effect), 1e-12)
+    pvalues = scx.stats.voom_test(adata.layers["de"], stored)["pvalue"]
+    assert np.mean(pvalues[effect == 0] < 0.05) < 0.1
+    assert np.mean(pvalues[np.abs(effect) > 1] < 0.05) > 0.9

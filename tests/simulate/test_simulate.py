@@ -7,6 +7,7 @@ from helpers import assert_same, margins, upper
 from scipy import sparse, stats
 
 import sc_coexpr as scx
+from sc_coexpr._runtime.workers import Workers
 from sc_coexpr.stats.simulate import copula as _copula
 from sc_coexpr.stats.simulate import margins as _margins
 
@@ -90,7 +91,7 @@ def test_a_stored_estimate_is_converted_only_if_it_is_cscore(fitted):
 def test_an_estimate_out_of_reach_takes_the_nearest_end():
     levels = _margins.log_levels(np.array([0.1, 50, 0.1]))
     asked = np.array([[1, 0.95, -0.9], [0.95, 1, 0], [-0.9, 0, 1]])
-    with scx.stats._workers.Workers() as workers:
+    with Workers() as workers:
         found = _margins.convert_correlation(asked, levels, workers, invert=True)
     assert upper(found).tolist() == [1, -1, 0]
 

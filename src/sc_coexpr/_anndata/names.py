@@ -6,12 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
 from .._runtime.memory import require_memory
 from .._runtime.types import Array
 
 _LISTED = 12
+_MOST_REPLICATES = 1_000_000
+_BYTES_A_ROW = 1000
+"""What a row of results takes while it is collected, as a dict of Python objects."""
 
 
 class Message(str):
@@ -29,6 +31,11 @@ class Message(str):
         message = super().__new__(cls, f"{cause} {python}".strip())
         message.cause, message.python, message.command = cause, python, command
         return message
+
+
+def cause_of(error: Exception) -> str:
+    """Return the text of an error without its advice, to quote it in another."""
+    return getattr(error.args[0], "cause", str(error))
 
 
 def for_command(problem: BaseException | str) -> str:
@@ -80,19 +87,8 @@ def require(kind: str, name: Any, known: Collection[Any]) -> None:
 def require_integer(name: str, value: Any, least: int) -> None:
     """Raise unless `value` is an integer of at least `least`."""
     if not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(f"{name} must be an integer from {least} up, not {value!r}.")
-
-
-def check_key(adata: AnnData, key: str, unused: Mapping[str, str]) -> None:
-    """Raise unless anndata can save results under `key`, and each slot's `unused` name is so."""
-    if not isinstance(key, str) or key in ("", ".", "..") or "/" in key or "\\" in key:
-        raise ValueError(f"key_added must be a name without slashes, or saving fails: {key!r}")
-    for slot, name in unused.items():
-        if name in getattr(adata, slot):
-            raise ValueError(
-                f"key_added={key!r} would overwrite adata.{slot}[{name!r}], which is no earlier "
-                "result of this function. Pass another key_added, or delete that entry."
-            )
+        rule = f"must be an integer from {least} up, not {value!r}."
+        raise ValueError(Message("", f"{name} {rule}", f"--{name.replace('_', '-')} {rule}"))
 
 
 def require_number(name: str, value: Any, lowest: float, highest: float = np.inf) -> None:
@@ -109,6 +105,19 @@ def require_room(n_bytes: float, subject: str, python: str, command: str) -> Non
         require_memory(n_bytes, subject, "")
     except MemoryError as error:
         raise MemoryError(Message(str(error).strip(), python, command)) from None
+
+
+def require_replicates(n_replicates: int, rows_each: int) -> None:
+    """Raise unless so many replicates can be run, and their table fits in memory."""
+    require_integer("n_replicates", n_replicates, 1)
+    if n_replicates > _MOST_REPLICATES:
+        raise ValueError(
+            f"n_replicates={n_replicates:,} is too many: the most is {_MOST_REPLICATES:,}, which "
+            "gives any share to within 0.001."
+        )
+    n_rows = int(n_replicates) * rows_each
+    advice = "Ask for fewer replicates or settings."
+    require_memory(_BYTES_A_ROW * n_rows, f"a table of {n_rows:,} rows", advice)
 
 
 def require_columns(table: Any, columns: Collection[str], source: str) -> None:

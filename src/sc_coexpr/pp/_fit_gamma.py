@@ -17,7 +17,7 @@ from .._anndata.read.selection import (
     make_design,
     recorded_mask,
 )
-from .._anndata.store.margins import write_margins
+from .._anndata.store.margins import claim_margins, write_margins
 from .._counts.bands import arrange
 from .._runtime.types import Flavor
 from .._runtime.workers import Workers
@@ -73,6 +73,7 @@ def fit_gamma_params(
     """
     adata = updatable(adata, gene_symbols, copy=copy)
     require("flavor", flavor, get_args(Flavor))
+    claim = claim_margins(adata)
     with Workers(n_jobs) as workers:
         counts = read_counts(adata, layer, workers, use_raw=use_raw)
         genes = np.flatnonzero(allowed_genes(adata, mask_var, counts))
@@ -92,5 +93,5 @@ def fit_gamma_params(
         "depth": depth_source,
     }
     result = writable(adata, copy=copy)
-    write_margins(result, genes, mean / depths[cells].mean(), shape, depths, params)
+    write_margins(result, claim, genes, mean / depths[cells].mean(), shape, depths, params)
     return result if copy else None

@@ -13,7 +13,7 @@ from .._anndata.read.counts import read_counts
 from .._anndata.read.depth import read_depth
 from .._anndata.read.genes import along_genes
 from .._anndata.read.selection import MaskVar, allowed_genes, recorded_mask
-from .._anndata.store.thinned import check_layer_key, thinned_layer
+from .._anndata.store.thinned import claim_layer, thinned_layer
 from .._runtime.random import Seed, recorded_seed
 from .._runtime.types import Array
 from .._runtime.workers import Workers
@@ -105,7 +105,7 @@ def thin_counts(
     0.5
     """
     adata = updatable(adata, gene_symbols, copy=copy)
-    check_layer_key(adata, key_added, layer)
+    claim = claim_layer(adata, key_added, layer)
     with Workers(n_jobs) as workers:
         counts = read_counts(adata, layer, workers, use_raw=use_raw)
         if np.ndim(keep) == 0:
@@ -136,5 +136,5 @@ def thin_counts(
         "rng": recorded_seed(rng),
     }
     result = writable(adata, copy=copy)
-    new.write(result, key_added, params)
+    new.write(result, claim, params)
     return result if copy else None

@@ -1,6 +1,6 @@
 """The co-expression network of an AnnData."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from typing import get_args
 
 import numpy as np
@@ -9,7 +9,15 @@ from numpy.typing import ArrayLike
 
 from .._anndata import logger
 from .._anndata.lazy import updatable, writable
-from .._anndata.names import Message, TooFewError, listing, require, require_room, require_unique
+from .._anndata.names import (
+    Message,
+    TooFewError,
+    cause_of,
+    listing,
+    require,
+    require_room,
+    require_unique,
+)
 from .._anndata.read.counts import read_counts
 from .._anndata.read.depth import read_depth
 from .._anndata.read.genes import named_genes
@@ -23,6 +31,7 @@ from .._anndata.read.groups import (
     warn_of_skipped,
 )
 from .._anndata.read.selection import (
+    MIN_CELLS,
     MaskVar,
     allowed_genes,
     cells_with_depth,
@@ -31,7 +40,7 @@ from .._anndata.read.selection import (
     recorded_mask,
     top_genes,
 )
-from .._anndata.store.network import PackedNetwork, check_network_key, check_size, write_networks
+from .._anndata.store.network import PackedNetwork, check_size, claim_networks, write_networks
 from .._counts.bands import arrange
 from .._runtime.types import Array, Flavor
 from .._runtime.workers import Workers
@@ -102,8 +111,9 @@ def coexpression(
         getters read with ``group=``. A gene must be detected in 3 of the group's cells, and a group
         of under 10 cells is skipped, with a warning.
     covariates
-        Columns of `obs` whose effects to take out, such as donor or batch. Columns of numbers count
-        as quantities, which only ``"cscore"`` takes; make numbered labels categorical.
+        Columns of `obs` whose effects to take out, such as donor or batch. Numbers with few
+        distinct values count as labels, except in the original flavor. Other numbers are
+        quantities, which only ``"cscore"`` takes.
     targets
         Test these genes against every allowed and detected gene, whatever `n_top_genes` is.
         Adjusted p-values are over those pairs, and the getters return that rectangle.
@@ -139,6 +149,8 @@ def coexpression(
     ``var["coexpr_undefined"]``
         Tested genes with no variance to correlate (for CS-CORE, none beyond Poisson noise). Their
         unshrunk estimates are stored as 0; their tests stand.
+    ``obsm["coexpr_depth"]``
+        The depth that was used.
     ``uns["coexpr"]``
         The parameters, the source of the depth, and the table of adjusted p-values.
 
@@ -155,20 +167,27 @@ def coexpression(
     adata = updatable(adata, gene_symbols, copy=copy)
     require("method", method, ESTIMATORS)
     require("flavor", flavor, get_args(Flavor))
-    check_network_key(adata, key_added)
     recipe = ESTIMATORS[method].recipes[flavor]
     options = Options(flavor, bool(shrink), bool(se))
+    groups, columns = read_groups(adata, groupby), read_covariates(adata, covariates)
+    is_target = None if targets is None else named_genes(adata, targets)
+    _check_combination(method, recipe, options, columns, is_target)
+    # Small groups go at once: thousands of them would each take room for sums by gene.
+    small = [label for label, cells in groups.items() if label and len(cells) < MIN_CELLS]
+    skipped = [f"{title_of(label)!r} (Too few cells: {len(groups.pop(label))})" for label in small]
+    _require_any(groups, skipped)
+    matrices = ["unshrunk"] * options.shrink + ["se"] * options.se
+    claim = claim_networks(adata, key_added, groups, matrices, ["target"] * (targets is not None))
     with Workers(n_jobs) as workers:
         counts = read_counts(adata, layer, workers, use_raw=use_raw)
-        allowed, groups = allowed_genes(adata, mask_var, counts), read_groups(adata, groupby)
-        columns = read_covariates(adata, covariates)
-        is_target = None if targets is None else named_genes(adata, targets)
-        _check_combination(method, recipe, options, columns, is_target)
+        allowed = allowed_genes(adata, mask_var, counts)
         depths, depth_source = read_depth(adata, depth, counts, workers, list(groups.values()))
 
         def design_for(cells: Array, level: Array, common: Array) -> Design:
             cells = cells_with_depth(depths, cells, keep_empty=recipe.keeps_empty_cells)
-            own_covariates = columns.of(cells)
+            own_covariates = columns.of(
+                cells, find_labels=flavor == "calibrated", takes_numbers=recipe.covariates == "any"
+            )
             usable = allowed if is_target is None else allowed | is_target
             n_genes = n_top_genes if is_target is None else None
             genes = top_genes(level, usable & common, n_genes)
@@ -177,7 +196,7 @@ def coexpression(
                 raise TooFewError(f"No target is detected: {listing(adata.var_names[is_target])}.")
             return make_design(adata, cells, genes, depths, own_covariates, is_target)
 
-        designs, n_entries, skipped = {}, [], []
+        designs, n_entries = {}, []
         levels = gene_levels(counts, list(groups.values()), depths, workers)
         for (label, cells), (level, n_detected) in zip(groups.items(), levels, strict=True):
             try:
@@ -188,9 +207,8 @@ def coexpression(
             except TooFewError as error:
                 if not label:
                     raise
-                skipped.append(f"{title_of(label)!r} ({str(error).rstrip('.')})")
-        if not designs:
-            raise ValueError(f"No group can be tested: {'; '.join(skipped[:5])}.")
+                skipped.append(f"{title_of(label)!r} ({cause_of(error).rstrip('.')})")
+        _require_any(designs, skipped)
         check_size(designs.values(), adata.n_vars, 2 + options.shrink + options.se, 2 * options.se)
         if is_target is not None and () in designs:
             undetected = np.setdiff1d(np.flatnonzero(is_target), designs[()].genes)
@@ -222,8 +240,13 @@ def coexpression(
         "covariates": column_names(adata, covariates) or None,
     }
     result = writable(adata, copy=copy)
-    write_networks(result, key_added, networks, params)
+    write_networks(result, claim, networks, depths, params)
     return result if copy else None
+
+
+def _require_any(groups: Sized, skipped: list[str]) -> None:
+    if not len(groups):
+        raise ValueError(f"No group can be tested: {'; '.join(skipped[:5])}.")
 
 
 def _check_combination(
@@ -240,12 +263,6 @@ def _check_combination(
     if adjusted and recipe.covariates == "none":
         raise ValueError(
             f"The {options.flavor} {method} recipe has no covariates. Use the default flavor."
-        )
-    if covariates.numbers and recipe.covariates == "categorical":
-        raise ValueError(
-            f"method={method!r} takes categorical covariates only, not "
-            f"{listing(covariates.numbers)}. Use .astype('category') for labels or pd.qcut for "
-            "quantities, or the default method."
         )
     if targets is not None and options.shrink:
         cause = "Shrinkage borrows from all pairs of genes, so it cannot go with targets."

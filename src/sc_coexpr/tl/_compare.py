@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._anndata.names import named_methods, require, require_integer
+from .._anndata.names import named_methods, require, require_replicates
 from .._anndata.read.correlation import Correlation
 from .._anndata.read.selection import MaskVar
-from .._anndata.store.simulated import new_cells
+from .._anndata.store.simulated import new_cells, require_room_for_cells
 from .._runtime.memory import require_memory
 from .._runtime.random import Seed, Streams
 from .._runtime.types import Array, Flavor
@@ -75,7 +75,7 @@ def compare_estimators(
         function gets an AnnData of the scored genes, with the depth in ``obs["seq_depth"]``, and
         returns a square array, or a DataFrame labelled by gene. Missing entries count as 0.
     n_replicates
-        How many data sets. Every method sees the same ones.
+        How many data sets, up to a million. Every method sees the same ones.
     depth
         What the methods are told: the true depth, or the sums over the simulated genes.
     flavor
@@ -108,11 +108,12 @@ def compare_estimators(
     >>> scores.groupby("method")["rmse"].mean().idxmin()
     'cscore_shrunk'
     """
-    require_integer("n_replicates", n_replicates, 1)
     require("depth", depth, ("seq_depth", "row_sums"))
     if truth is not None:
         require("truth", truth, ("true_coexpr", "true_copula"))
     resolved, generator = _resolve(methods, truth, flavor, n_jobs), np.random.default_rng(rng)
+    require_replicates(n_replicates, len(resolved))
+    require_room_for_cells(n_cells)
     rows, pairs = [], []
     with Workers(n_jobs) as workers:
         simulator = Simulator(

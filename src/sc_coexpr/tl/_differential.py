@@ -12,7 +12,14 @@ from .._anndata.lazy import updatable, writable
 from .._anndata.names import listing, require, require_unique, unknown
 from .._anndata.read.counts import read_counts
 from .._anndata.read.depth import read_depth
-from .._anndata.read.groups import Label, label_of, read_groups, title_of, warn_of_skipped
+from .._anndata.read.groups import (
+    Label,
+    label_of,
+    read_groups,
+    require_shared_values,
+    title_of,
+    warn_of_skipped,
+)
 from .._anndata.read.selection import (
     MIN_CELLS,
     MaskVar,
@@ -23,7 +30,7 @@ from .._anndata.read.selection import (
     recorded_mask,
     top_genes,
 )
-from .._anndata.store.network import PackedNetwork, check_network_key, check_size, write_networks
+from .._anndata.store.network import PackedNetwork, check_size, claim_networks, write_networks
 from .._counts.bands import arrange
 from .._runtime.types import Array
 from .._runtime.workers import Workers
@@ -31,6 +38,7 @@ from ..stats.cscore.differential import differential
 from ..stats.network.covariates import Covariates
 
 _MIN_DONORS = 3
+_SIDES = ("reference", "group")
 
 
 def _conditions(adata: AnnData, groupby: str, reference: Any, group: Any) -> dict[Label, Array]:
@@ -132,12 +140,15 @@ def differential_coexpression(
     0
     """
     adata = updatable(adata, gene_symbols, copy=copy)
-    check_network_key(adata, key_added)
+    claim = claim_networks(
+        adata, key_added, [()], [f"corr_{s}" for s in _SIDES], [f"mean_{s}" for s in _SIDES]
+    )
+    require("obs column", sample_key, adata.obs.columns)
+    require_shared_values(adata, sample_key, "Too little replication")
+    conditions = _conditions(adata, groupby, reference, group)
+    donors = pd.Categorical(adata.obs[sample_key])
     with Workers(n_jobs) as workers:
         counts = read_counts(adata, layer, workers, use_raw=use_raw)
-        require("obs column", sample_key, adata.obs.columns)
-        conditions = _conditions(adata, groupby, reference, group)
-        donors = pd.Categorical(adata.obs[sample_key])
         both = np.concatenate(list(conditions.values()))
         depths, depth_source = read_depth(adata, depth, counts, workers, [both])
         usable = np.isin(np.arange(adata.n_obs), cells_with_depth(depths, both))
@@ -169,7 +180,7 @@ def differential_coexpression(
         totals = counts.matrix.summaries(sides, np.ones(adata.n_obs), workers)[:, 0, genes]
         means = {
             f"mean_{name}": total / len(cells)
-            for name, cells, total in zip(("reference", "group"), sides, totals, strict=True)
+            for name, cells, total in zip(_SIDES, sides, totals, strict=True)
         }
         wanted = [(each.cells, genes) for each in designs]
         chosen = arrange(counts.matrix, wanted, levels[:, 1, genes].sum(axis=1), workers)
@@ -178,7 +189,7 @@ def differential_coexpression(
     params = {
         "method": "cscore",
         "groupby": groupby,
-        **dict(zip(("reference", "group"), map(title_of, conditions), strict=True)),
+        **dict(zip(_SIDES, map(title_of, conditions), strict=True)),
         "sample_key": sample_key,
         "design": design,
         "layer": layer,
@@ -188,5 +199,5 @@ def differential_coexpression(
         "depth": depth_source,
     }
     result = writable(adata, copy=copy)
-    write_networks(result, key_added, {(): network}, params)
+    write_networks(result, claim, {(): network}, depths, params)
     return result if copy else None

@@ -13,14 +13,14 @@ from .._anndata.read.counts import read_counts
 from .._anndata.read.depth import read_depth
 from .._anndata.read.selection import MaskVar, allowed_genes, recorded_mask
 from .._anndata.store.effects import (
-    check_effect_key,
+    claim_effects,
     design_of,
+    effect_values,
     given_effects,
     read_design,
     two_groups,
-    write_effects,
 )
-from .._anndata.store.thinned import check_layer_key, thinned_layer
+from .._anndata.store.thinned import thinned_layer
 from .._runtime.random import Seed, recorded_seed
 from .._runtime.workers import Workers
 from ..stats.de.thinning import Thinning, is_distribution, random_effects
@@ -86,7 +86,8 @@ def inject_de_signal(
     ``var["de_effect"]``
         The log2 effect of the groups or of the last column; 0 for null genes.
     ``obsm["de_design"]``, ``varm["de_effects"]``
-        X, which :func:`sc_coexpr.stats.voom_test` takes, and B.
+        X, which :func:`sc_coexpr.stats.voom_test` takes, and B. If X has no intercept, it gains one
+        as its first column; if it has a flag for each group, the intercept replaces the first.
     ``uns["de"]``
         The parameters.
 
@@ -99,18 +100,17 @@ def inject_de_signal(
     153
     """
     adata = updatable(adata, gene_symbols, copy=copy)
-    check_layer_key(adata, key_added, layer)
+    claim = claim_effects(adata, key_added, layer, groupby, has_groups=design is None)
     require_number("null_fraction", null_fraction, 0, 1)
     require_number("effect_sd", effect_sd, 0)
     if groupby is not None and design is not None:
         raise ValueError("Pass groupby or design, not both.")
     generator = np.random.default_rng(rng)
+    groups = two_groups(adata, groupby, generator) if design is None else None
+    terms = read_design(adata, design if groups is None else design_of(groups))
     with Workers(n_jobs) as workers:
         counts = read_counts(adata, layer, workers, use_raw=use_raw)
         depths, source = read_depth(adata, depth, counts, workers)
-        groups = two_groups(adata, groupby, generator) if design is None else None
-        check_effect_key(adata, key_added, groupby)
-        terms = read_design(adata, design if groups is None else design_of(groups))
         if is_random := effects is None or is_distribution(effects):
             eligible = allowed_genes(adata, mask_var, counts) & (counts.by_gene(workers)[1] > 0)
             law = effect_sd if effects is None else effects
@@ -135,6 +135,5 @@ def inject_de_signal(
         "rng": recorded_seed(rng),
     }
     result = writable(adata, copy=copy)
-    new.write(result, key_added, params)
-    write_effects(result, key_added, groups, matrix, values)
+    new.write(result, claim, params, effect_values(adata, claim, groups, matrix, values))
     return result if copy else None

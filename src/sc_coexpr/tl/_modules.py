@@ -9,8 +9,7 @@ from .._anndata import logger
 from .._anndata.lazy import updatable, writable
 from .._anndata.names import require_integer, require_number
 from .._anndata.read.counts import read_counts
-from .._anndata.read.depth import parameter_of, read_depth
-from .._anndata.store.modules import check_module_key, network_record, write_modules
+from .._anndata.store.modules import claim_modules, network_record, write_modules
 from .._anndata.store.stored import StoredNetwork
 from .._runtime.workers import Workers
 from ..stats.modules.find import find_modules
@@ -73,7 +72,7 @@ def gene_modules(
     True
     """
     adata = updatable(adata, copy=copy)
-    check_module_key(adata, key_added)
+    claim = claim_modules(adata, key_added)
     require_integer("min_size", min_size, 3)
     require_number("resolution", resolution, 0)
     network = StoredNetwork(adata, key, group)
@@ -81,8 +80,7 @@ def gene_modules(
     layer, use_raw = network.counts_in(layer, use_raw)
     with Workers(n_jobs) as workers:
         counts = read_counts(adata, layer, workers, use_raw=use_raw)
-        depth = parameter_of(network.params["depth"], adata) if depth is None else depth
-        depths, depth_source = read_depth(adata, depth, counts, workers)
+        depths, depth_source = network.read_depth(depth, counts, use_raw, workers)
         evidence = network["z"], network.fdr.threshold(0.05), network.record["n_cells"]
         labels, strength = find_modules(
             network["estimate"], *evidence, resolution, min_size, workers
@@ -98,5 +96,5 @@ def gene_modules(
         "depth": depth_source,
     }
     result = writable(adata, copy=copy)
-    write_modules(result, key_added, network.genes, labels, strength, scores, params)
+    write_modules(result, claim, network.genes, labels, strength, scores, params)
     return result if copy else None

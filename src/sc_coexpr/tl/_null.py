@@ -15,7 +15,9 @@ from .._anndata.read.depth import read_depth
 from .._anndata.read.genes import gene_flags
 from .._anndata.read.selection import MaskVar, allowed_genes
 from .._anndata.store.effects import GROUPS
-from .._anndata.store.recorded import record_depth, sums_of
+from .._anndata.store.layout import NULL, NULL_DEPTH, Slot
+from .._anndata.store.recorded import depth_values, sums_of
+from .._anndata.store.slots import fill_new, hand_on, require_free
 from .._runtime.memory import require_memory
 from .._runtime.random import Seed
 from .._runtime.types import Array
@@ -101,6 +103,7 @@ def null_dataset(
     mask_var: MaskVar = None,
     gene_symbols: str | None = None,
     depth: str | ArrayLike | None = None,
+    key_added: str = "group",
     rng: Seed = None,
 ) -> AnnData:
     """Draw real samples and genes, without replacement, into two arbitrary groups.
@@ -118,6 +121,8 @@ def null_dataset(
         ``"per_gene"`` shuffles the samples anew for each gene, which removes it.
     layer, use_raw, mask_var, gene_symbols, depth
         As in :func:`sc_coexpr.tl.coexpression`.
+    key_added
+        The name of the column of groups. It must not be one of your own columns.
     rng
         A seed or a Generator.
 
@@ -134,6 +139,8 @@ def null_dataset(
     (80, 300)
     """
     adata = readable(adata, gene_symbols)
+    group = Slot("obs", key_added)
+    require_free(adata, NULL, key_added, [group, NULL_DEPTH.depth] if labels == "shared" else [])
     with Workers() as workers:
         source = NullSource(adata, layer, use_raw, mask_var, workers)
         data = source.draw(n_per_group, n_genes, min_detected, labels, np.random.default_rng(rng))
@@ -144,9 +151,9 @@ def null_dataset(
             obs = pd.DataFrame(index=[f"sample_{i}" for i in range(len(data.samples))])
             depths = data.counts[:, gene_flags(adata.var.iloc[data.genes])].sum(axis=1)
         matrix = source.counts.container(data.counts.astype(source.counts.matrix.dtype))
-        result = AnnData(
-            matrix, obs=obs.assign(group=data.groups), var=adata.var.iloc[data.genes].copy()
-        )
+        result = AnnData(matrix, obs=obs, var=adata.var.iloc[data.genes].copy())
         sums = sums_of(read_counts(result, None, workers), workers)
-    record_depth(result, "null_depth", None, depths, sums)
+    hand_on(adata, result)
+    recorded = depth_values(result, NULL_DEPTH.depth.name, None, depths, sums)
+    fill_new(result, NULL, key_added, {group: data.groups, **recorded})
     return result

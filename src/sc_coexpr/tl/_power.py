@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from itertools import product
+from math import prod
 from typing import Any, TypeAlias, TypeVar, get_args
 
 import numpy as np
@@ -10,7 +11,14 @@ import pandas as pd
 from anndata import AnnData
 
 from .._anndata.lazy import readable
-from .._anndata.names import named_methods, require, require_integer, require_number, require_unique
+from .._anndata.names import (
+    named_methods,
+    require,
+    require_integer,
+    require_number,
+    require_replicates,
+    require_unique,
+)
 from .._anndata.read.selection import MaskVar
 from .._counts.matrix import CountMatrix
 from .._runtime.random import Seed, Streams
@@ -88,7 +96,7 @@ def de_power(
         Thin every count with this probability, after the genes are drawn. An effect whose gene is
         left with no counts is missed.
     n_replicates
-        Data sets for each setting.
+        Data sets for each setting, up to a million.
     fdr
         The levels.
     test
@@ -139,7 +147,7 @@ def de_power(
     )
     grid = {name: _listed(name, values) for name, values in zip(SETTINGS, given, strict=True)}
     tests, streams = named_methods(test), Streams(np.random.default_rng(rng))
-    require_integer("n_replicates", n_replicates, 1)
+    require_replicates(n_replicates, len(tests) * prod(map(len, grid.values())))
     draws = list(product(*(grid[name] for name in _OF_DRAW), range(n_replicates)))
     rows = []
     with Workers(n_jobs) as workers:

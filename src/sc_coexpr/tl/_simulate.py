@@ -13,7 +13,7 @@ from .._anndata.names import require, require_integer
 from .._anndata.read.correlation import Correlation, read_correlation
 from .._anndata.read.selection import MaskVar, recorded_mask
 from .._anndata.store.margins import read_margins
-from .._anndata.store.simulated import new_cells, write_truth
+from .._anndata.store.simulated import new_cells, require_room_for_cells, write_truth
 from .._runtime.random import Seed, Streams, recorded_seed
 from .._runtime.types import Array, Flavor
 from .._runtime.workers import Workers
@@ -62,7 +62,7 @@ class Simulator:
         """Return the given depths, or resample the real ones."""
         if n_cells is None:
             n_cells = len(np.ravel(given)) if given is not None and np.ndim(given) else self._n_real
-        require_integer("n_cells", n_cells, 1)
+        require_room_for_cells(n_cells)
         if given is None:
             if not len(self._depths):
                 raise ValueError("No cell has a depth above 0 to resample. Pass depth.")
@@ -155,6 +155,7 @@ def simulate_copula(
     >>> scx.tl.simulate_copula(adata, 1000, threshold=0.5, rng=0).shape
     (1000, 765)
     """
+    require_room_for_cells(n_cells)
     if chunk_size is not None:
         require_integer("chunk_size", chunk_size, 1)
         if latent:

@@ -11,11 +11,19 @@ from anndata import AnnData
 from ..._runtime.types import Array
 from ...stats.network.covariates import Covariates
 from .. import logger
-from ..names import TooFewError, listing, require
+from ..names import Message, TooFewError, listing, require
 
 Columns: TypeAlias = str | Sequence[str] | None
 Label: TypeAlias = tuple[str, ...]
 """A group's value in each column, as text. The cells of an ungrouped call have the empty label."""
+
+_MANY_VALUES = 100
+_CELLS_A_LABEL = 5
+"""With this many cells for each value, an intercept for each costs a fifth of them at most."""
+_LONE_VALUES = 0.02
+"""The largest share of many labels that may be seen just once. A measured integer, such as the
+number of detected genes, has more of those, in its tails."""
+_MOST_SKIPPED = 50
 
 
 def label_of(values: Any) -> Label:
@@ -43,17 +51,37 @@ def column_names(adata: AnnData, columns: Columns) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def _require_room(
+    names: Iterable[str], size: int, n_cells: int, problem: str = "Too few cells"
+) -> None:
+    if 2 * size > n_cells:
+        raise TooFewError(
+            f"{problem}: {n_cells:,} cells, for {size:,} levels and terms of {listing(names)}."
+        )
+
+
+def require_shared_values(adata: AnnData, name: str, problem: str = "Too few cells") -> None:
+    """Raise if a column of labels has about one for each cell, before they are sorted."""
+    if (n_values := adata.obs[name].nunique()) > _MANY_VALUES:
+        _require_room([name], n_values, adata.n_obs, problem)
+
+
 def read_groups(adata: AnnData, groupby: Columns) -> dict[Label, Array]:
     """Return the cells of each combination of values. Cells with a missing value are in none."""
     if not (names := column_names(adata, groupby)):
         return {(): np.arange(adata.n_obs)}
+    for name in names:
+        require_shared_values(adata, name)
     columns = [pd.Categorical(adata.obs[name]) for name in names]
     codes = np.column_stack([column.codes for column in columns])
     known = np.flatnonzero((codes >= 0).all(axis=1))
     if n_missing := adata.n_obs - len(known):
         logger.info("Left out %s cells that have no %s.", f"{n_missing:,}", " or ".join(names))
     known = known[np.lexsort(codes[known].T[::-1])]
-    runs = np.split(known, np.flatnonzero(np.diff(codes[known], axis=0).any(axis=1)) + 1)
+    starts = np.flatnonzero(np.diff(codes[known], axis=0).any(axis=1)) + 1
+    if len(starts) >= _MANY_VALUES:
+        _require_room(names, len(starts) + 1, adata.n_obs)
+    runs = np.split(known, starts)
     groups = {
         label_of(column[cells[0]] for column in columns): cells for cells in runs if len(cells)
     }
@@ -65,9 +93,36 @@ def read_groups(adata: AnnData, groupby: Columns) -> dict[Label, Array]:
 
 
 def warn_of_skipped(what: str, reasons: Sequence[str]) -> None:
-    """Name, in one warning, everything that was left out."""
+    """Name, in one warning, what was left out."""
     if reasons:
-        warnings.warn(f"Skipped {what}: {'; '.join(reasons)}.", stacklevel=3)
+        rest = f"; and {len(reasons) - _MOST_SKIPPED:,} more" * (len(reasons) > _MOST_SKIPPED)
+        warnings.warn(f"Skipped {what}: {'; '.join(reasons[:_MOST_SKIPPED])}{rest}.", stacklevel=3)
+
+
+def _are_labels(sizes: Array, n_cells: int) -> bool:
+    """Tell whether numbers are few enough to be labels, from how many cells have each."""
+    is_few = len(sizes) <= _MANY_VALUES or np.mean(sizes == 1) <= _LONE_VALUES
+    return bool(is_few and _CELLS_A_LABEL * len(sizes) <= n_cells)
+
+
+def _sort_numbers(factors: dict[str, Array], numbers: dict[str, Array]) -> None:
+    """Move the numeric columns that have few values to the `factors`, those with fewest first.
+
+    An intercept for each value is right whether the numbers name donors or measure a dose. A column
+    stays a quantity if it would split the batches so finely that little is left to compare.
+    """
+    found = {n: np.unique(x, return_inverse=True, return_counts=True) for n, x in numbers.items()}
+    for name, (_, codes, sizes) in sorted(found.items(), key=lambda item: len(item[1][0])):
+        if not _are_labels(sizes, len(codes)):
+            continue
+        before, after = (
+            pd.DataFrame(columns).groupby(list(columns)).ngroups if columns else 1
+            for columns in (factors, factors | {name: codes})
+        )
+        if after == before or _CELLS_A_LABEL * after <= len(codes):
+            logger.info("Covariate %r has %d values, which count as labels.", name, len(sizes))
+            factors[name] = codes
+            del numbers[name]
 
 
 class CovariateColumns(NamedTuple):
@@ -76,8 +131,13 @@ class CovariateColumns(NamedTuple):
     factors: dict[str, Array]
     numbers: dict[str, Array]
 
-    def of(self, cells: Array) -> Covariates | None:
-        """Return the covariates of some cells, or None if they are all constant there."""
+    def of(
+        self, cells: Array, *, find_labels: bool = False, takes_numbers: bool = True
+    ) -> Covariates | None:
+        """Return the covariates of some cells, or None if they are all constant there.
+
+        With `find_labels`, a numeric column with few values in these cells counts as labels.
+        """
         for name, values in (self.factors | self.numbers).items():
             missing = values[cells] < 0 if name in self.factors else ~np.isfinite(values[cells])
             if missing.any():
@@ -85,24 +145,29 @@ class CovariateColumns(NamedTuple):
                     f"Covariate {name!r} is missing or infinite in {missing.sum():,} cells. "
                     "Fill it in, or drop those cells."
                 )
-        factors = [codes[cells] for codes in self.factors.values()]
-        numbers = [values[cells] for values in self.numbers.values()]
-        if not any(np.ptp(each) for each in (*factors, *numbers)):
+        factors = {name: codes[cells] for name, codes in self.factors.items()}
+        numbers = {name: values[cells] for name, values in self.numbers.items()}
+        if not any(np.ptp(each) for each in (factors | numbers).values()):
             return None
-        # Checked first by column, since a column with a level for each cell has a huge design.
-        for name, codes in zip(self.factors, factors, strict=True):
-            self._require_room([name], len(np.unique(codes)), len(cells))
-        covariates = Covariates.of(len(cells), factors, numbers)
-        size = covariates.batches.max() + 1 + covariates.numeric.shape[1]
-        self._require_room([*self.factors, *self.numbers], size, len(cells))
-        return covariates
-
-    @staticmethod
-    def _require_room(names: list[str], size: int, n_cells: int) -> None:
-        if 2 * size > n_cells:
+        if find_labels:
+            _sort_numbers(factors, numbers)
+        if numbers and not takes_numbers:
             raise TooFewError(
-                f"Too few cells: {n_cells:,}, for {size:,} levels and terms of {listing(names)}."
+                Message(
+                    f"This method takes categorical covariates only, not {listing(numbers)}, with "
+                    "so many values for so few cells.",
+                    "Use .astype('category') for labels or pd.qcut for quantities, or the default "
+                    "method.",
+                    "Use --method cscore.",
+                )
             )
+        # Checked first by column, since a column with a level for each cell has a huge design.
+        for name, codes in factors.items():
+            _require_room([name], len(np.unique(codes)), len(cells))
+        covariates = Covariates.of(len(cells), [*factors.values()], [*numbers.values()])
+        size = covariates.batches.max() + 1 + covariates.numeric.shape[1]
+        _require_room([*self.factors, *self.numbers], size, len(cells))
+        return covariates
 
 
 def read_covariates(adata: AnnData, covariates: Columns) -> CovariateColumns:
@@ -113,5 +178,6 @@ def read_covariates(adata: AnnData, covariates: Columns) -> CovariateColumns:
         if pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column):
             columns.numbers[name] = column.to_numpy(np.float64, na_value=np.nan)
         else:
+            require_shared_values(adata, name)
             columns.factors[name] = pd.Categorical(column).codes.astype(np.intp)
     return columns

@@ -10,9 +10,14 @@ from numpy.typing import ArrayLike
 
 from ..._runtime.types import Array, Matrix
 from ...stats.de.thinning import balanced_groups
+from ...stats.de.voom import with_intercept
 from ..lazy import readable
-from ..names import check_key, listing, require
+from ..names import listing, require
 from ..read.genes import known_names
+from ..read.groups import require_shared_values
+from .layout import EFFECTS, EffectSlots, Slot
+from .slots import Claim, require_all_cells
+from .thinned import claim_layer
 
 GROUPS = ("A", "B")
 
@@ -22,6 +27,7 @@ def two_groups(adata: AnnData, groupby: str | None, rng: np.random.Generator) ->
     if groupby is None:
         return pd.Categorical.from_codes(balanced_groups(adata.n_obs, rng), GROUPS)
     require("obs column", groupby, adata.obs.columns)
+    require_shared_values(adata, groupby)
     groups = pd.Categorical(adata.obs[groupby]).remove_unused_categories()
     if n_missing := groups.isna().sum():
         raise ValueError(f"obs[{groupby!r}] is missing for {n_missing:,} cells. Drop them first.")
@@ -79,34 +85,42 @@ def given_effects(adata: AnnData, effects: Any, columns: pd.Index) -> Array:
     return values
 
 
-def check_effect_key(adata: AnnData, key: str, groupby: str | None) -> None:
-    """Raise if storing the truth under `key` would overwrite columns of the user's own."""
-    slots = {"var": f"{key}_effect"} | (
-        {} if groupby == f"{key}_group" else {"obs": f"{key}_group"}
-    )
-    check_key(adata, key, {} if f"{key}_design" in adata.obsm else slots)
+def claim_effects(
+    adata: AnnData, key: str, layer: str | None, groupby: str | None, *, has_groups: bool
+) -> Claim:
+    """Declare a layer with effects, and their truth."""
+    claim, (*always, group) = claim_layer(adata, key, layer, EFFECTS), EffectSlots.of(key)
+    is_input = isinstance(groupby, str) and groupby == group.name
+    claim.add([*always, *[group] * (has_groups and not is_input)])
+    return claim
 
 
-def write_effects(
-    adata: AnnData, key: str, groups: pd.Categorical | None, design: Array, effects: Array
-) -> None:
-    """Store the truth that belongs to the layer `key`."""
-    adata.var[f"{key}_effect"] = effects[:, -1]
-    adata.obsm[f"{key}_design"], adata.varm[f"{key}_effects"] = design, effects
-    if groups is None:
-        adata.obs = adata.obs.drop(columns=f"{key}_group", errors="ignore")
-    else:
-        adata.obs[f"{key}_group"] = groups
+def effect_values(
+    adata: AnnData, claim: Claim, groups: pd.Categorical | None, design: Array, effects: Array
+) -> dict[Slot, Any]:
+    """Return the truth to store, with a design that a test can take as it is."""
+    slots, (design, effects) = EffectSlots.of(claim.key), with_intercept(design, effects)
+    values: dict[Slot, Any] = {
+        slots.effect: effects[:, -1],
+        slots.design: design,
+        slots.effects: effects,
+    }
+    # A column of that name that is not ours is the user's `groupby`, and stays theirs.
+    if groups is not None and (slots.group in claim.owned or not slots.group.is_in(adata)):
+        values[slots.group] = groups
+    return values
 
 
 def read_effects(adata: AnnData, key: str) -> Array:
     """Return each gene's true effect."""
-    if f"{key}_effect" not in (var := readable(adata).var):
+    adata, slot = readable(adata), EffectSlots.of(key).effect
+    require_all_cells(adata, EFFECTS, key, f"The set of effects {key!r}")
+    if not slot.is_in(adata):
         raise ValueError(f"No effects are stored as {key!r}. Run scx.tl.inject_de_signal first.")
-    return var[f"{key}_effect"].to_numpy()
+    return slot.read(adata).to_numpy()
 
 
 def read_injected(adata: AnnData, key: str) -> tuple[Matrix, Array]:
     """Return the counts that have those effects, and their design."""
     require("layer", key, list(adata.layers))
-    return adata.layers[key], np.asarray(adata.obsm[f"{key}_design"])
+    return adata.layers[key], np.asarray(EffectSlots.of(key).design.read(adata))

@@ -9,6 +9,8 @@ from anndata import AnnData
 from ..._runtime.types import Array
 from ..names import listing
 from ..read.selection import MaskVar, allowed_genes
+from .layout import GAMMA_COLUMNS, GAMMA_DEPTH, MARGINS, MARGINS_KEY
+from .slots import Claim
 
 
 class Margins(NamedTuple):
@@ -20,16 +22,26 @@ class Margins(NamedTuple):
     depths: Array
 
 
+def claim_margins(adata: AnnData) -> Claim:
+    """Declare a fit."""
+    return Claim(adata, MARGINS, MARGINS_KEY, [*GAMMA_COLUMNS, GAMMA_DEPTH])
+
+
 def write_margins(
-    adata: AnnData, genes: Array, mean: Array, shape: Array, depth: Array, params: Mapping[str, Any]
+    adata: AnnData,
+    claim: Claim,
+    genes: Array,
+    mean: Array,
+    shape: Array,
+    depth: Array,
+    params: Mapping[str, Any],
 ) -> None:
     """Store a fit."""
     columns = np.full((3, adata.n_vars), np.nan)
     with np.errstate(divide="ignore"):
         columns[:, genes] = mean, shape, shape / mean
-    adata.uns = {**adata.uns, "gamma_params": {"params": dict(params)}}
-    adata.var["gamma_mean"], adata.var["gamma_shape"], adata.var["gamma_rate"] = columns
-    adata.obs["gamma_depth"] = depth
+    values = {**dict(zip(GAMMA_COLUMNS, columns, strict=True)), GAMMA_DEPTH: depth}
+    claim.write(adata, values, {"params": dict(params)}, columns)
 
 
 def read_margins(adata: AnnData, mask_var: MaskVar) -> Margins:

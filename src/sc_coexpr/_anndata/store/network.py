@@ -5,7 +5,7 @@ key. In a call with groups, network i takes the prefix ``{key}_group{i}``, and i
 are a table in `varm`. Group labels are values in `uns`, since they may hold slashes.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +17,19 @@ from ..._runtime.types import Array, Matrix
 from ..._runtime.workers import Workers, spans
 from ...stats.network.design import Design
 from ...stats.network.finish import Network
-from ..lazy import loaded
-from ..names import check_key, require_room
+from ..names import require_room
 from ..read.groups import Label
+from .layout import (
+    GENE_FIGURES,
+    NETWORK,
+    Slot,
+    figure_slot,
+    matrix_slot,
+    network_depth_slot,
+    network_slots,
+    prefix_of,
+)
+from .slots import Claim, is_entry
 
 FORMAT_VERSION = 1
 
@@ -28,25 +38,22 @@ def _index_type(n_entries: int) -> type:
     return np.int32 if n_entries < 2**31 else np.int64
 
 
-def slot_of(prefix: str, name: str) -> str:
-    """Return the name in `varp` of one of a network's matrices."""
-    return prefix if name == "estimate" else f"{prefix}_{name}"
-
-
-def prefix_of(key: str, group: int | None) -> str:
-    """Return what the names of a network's slots start with."""
-    return key if group is None else f"{key}_group{group}"
-
-
 def is_network(entry: Any) -> bool:
-    """Tell whether an entry of `uns` is ours."""
-    return isinstance(entry, Mapping) and "format_version" in entry and "matrices" in entry
+    """Tell whether an entry of `uns` is a network's."""
+    return is_entry(entry, NETWORK)
 
 
-def check_network_key(adata: AnnData, key: str) -> None:
-    """Raise unless a network can be stored under `key` without the loss of something else."""
-    slots = {"uns": key} | ({} if f"{key}_z" in adata.varp else {"varp": key})
-    check_key(adata, key, {} if is_network(adata.uns.get(key)) else slots)
+def claim_networks(
+    adata: AnnData,
+    key: str,
+    labels: Collection[Label],
+    matrices: Iterable[str] = (),
+    figures: Iterable[str] = (),
+) -> Claim:
+    """Declare a network for each label, with any `matrices` and `figures` beyond the usual ones."""
+    n_groups = None if () in labels else len(labels)
+    slots = network_slots(key, n_groups, ["estimate", "z", *matrices], [*GENE_FIGURES, *figures])
+    return Claim(adata, NETWORK, key, [*slots, network_depth_slot(key)])
 
 
 def check_size(designs: Iterable[Design], n_vars: int, n_stored: int, n_working: int = 0) -> None:
@@ -115,24 +122,15 @@ class PackedNetwork(NamedTuple):
         return cls(matrices, columns, {**record, "fdr": network.fdr._asdict()})
 
 
-def _remove(adata: AnnData, key: str, entry: Mapping[str, Any]) -> None:
-    for group in range(len(entry["groups"])) if "groups" in entry else [None]:
-        prefix = prefix_of(key, group)
-        for name in entry["matrices"]:
-            adata.varp.pop(slot_of(prefix, name), None)
-        if group is None:
-            adata.var = adata.var.drop(
-                columns=[f"{key}_{n}" for n in entry["columns"]], errors="ignore"
-            )
-        else:
-            adata.varm.pop(prefix, None)
-
-
 def write_networks(
-    adata: AnnData, key: str, networks: Mapping[Label, PackedNetwork], params: Mapping[str, Any]
+    adata: AnnData,
+    claim: Claim,
+    networks: Mapping[Label, PackedNetwork],
+    depth: Array,
+    params: Mapping[str, Any],
 ) -> None:
     """Store the networks of one call, in place of any under that key. Nothing here takes time."""
-    first, earlier = next(iter(networks.values())), loaded(adata.uns.get(key))
+    key, first = claim.key, next(iter(networks.values()))
     entry = {
         "format_version": FORMAT_VERSION,
         "params": dict(params),
@@ -144,19 +142,15 @@ def write_networks(
     else:
         entry["groups"] = np.array(list(networks), object)
         entry["networks"] = {str(i): each.record for i, each in enumerate(networks.values())}
-    # Setting `uns` whole also detaches a view from its parent.
-    adata.uns = {**adata.uns, key: entry}
-    if is_network(earlier):
-        _remove(adata, key, earlier)
+    values: dict[Slot, Any] = {network_depth_slot(key): np.array(depth)[:, None]}
     for group, (label, network) in enumerate(networks.items()):
         prefix = prefix_of(key, group if label else None)
-        adata.varp.update({slot_of(prefix, name): m for name, m in network.matrices.items()})
+        values |= {matrix_slot(prefix, name): each for name, each in network.matrices.items()}
         if label:
-            adata.varm[prefix] = pd.DataFrame(network.by_gene, adata.var_names)
+            values[Slot("varm", prefix)] = pd.DataFrame(network.by_gene, adata.var_names)
         else:
-            for name, values in network.by_gene.items():
-                adata.var[f"{key}_{name}"] = values
-    if () not in networks:
-        adata.var[f"{key}_tested"] = np.any(
-            [n.by_gene["tested"] for n in networks.values()], axis=0
-        )
+            values |= {figure_slot(key, name): each for name, each in network.by_gene.items()}
+    tested = np.any([network.by_gene["tested"] for network in networks.values()], axis=0)
+    values[figure_slot(key, "tested")] = tested
+    tests = [table for each in networks.values() for table in each.record["fdr"].values()]
+    claim.write(adata, values, entry, depth, *tests)

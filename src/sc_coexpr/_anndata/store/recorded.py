@@ -5,18 +5,18 @@ they change. The matrix is known by its row sums while it has all its genes, and
 while it has all its cells.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from anndata import AnnData
 
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
+from ..lazy import loaded
 from ..read.counts import Counts, as_counts
 from ..read.genes import gene_flags
-
-_KEY = "recorded_depths"
+from .layout import DEPTH_RECORDS, DepthSlots, Slot
 
 
 class Sums(NamedTuple):
@@ -31,25 +31,36 @@ def sums_of(counts: Counts, workers: Workers) -> Sums:
     return Sums(counts.row_sums, counts.by_gene(workers)[0])
 
 
-def record_depth(adata: AnnData, column: str, layer: str | None, depth: Array, sums: Sums) -> None:
-    """Store `depth` in ``obs[column]``, as that of the counts in `layer`."""
+def _records(adata: AnnData) -> dict[str, Any]:
+    """Return the records by column. The user may have something else under their name."""
+    records = loaded(adata.uns.get(DEPTH_RECORDS.name))
+    items = records.items() if isinstance(records, Mapping) else ()
+    return {column: record for column, record in items if isinstance(record, Mapping)}
+
+
+def depth_values(
+    adata: AnnData, column: str, layer: str | None, depth: Array, sums: Sums
+) -> dict[Slot, Any]:
+    """Return what to store so that ``obs[column]`` is the `depth` of the counts in `layer`."""
     record = {"layer": layer, "n_obs": adata.n_obs, "n_vars": adata.n_vars}
-    adata.uns = {**adata.uns, _KEY: {**adata.uns.get(_KEY, {}), column: record}}
-    adata.obs[column] = depth
-    adata.obsm[f"{column}_sums"], adata.varm[f"{column}_sums"] = (s[:, None] for s in sums)
+    values = depth, sums.rows[:, None], sums.columns[:, None]
+    return {
+        **dict(zip(DepthSlots.of(column), values, strict=True)),
+        DEPTH_RECORDS: {**_records(adata), column: record},
+    }
 
 
-def record_lazy_depth(adata: AnnData, column: str, depth: Array) -> None:
-    """Store the depth of a lazy `X`, which is known by its dask name: sums would take a pass."""
-    adata.uns[_KEY], adata.obs[column] = {column: {"name": adata.X.name}}, depth
+def lazy_depth_values(adata: AnnData, column: str, depth: Array) -> dict[Slot, Any]:
+    """Return the same for a lazy `X`, which is known by its dask name: sums would take a pass."""
+    return {Slot("obs", column): depth, DEPTH_RECORDS: {column: {"name": adata.X.name}}}
 
 
 def recorded_columns(adata: AnnData) -> list[str]:
     """Return the columns of `obs` that hold a recorded depth."""
     return [
         column
-        for column in adata.uns.get(_KEY, {})
-        if column in adata.obs and f"{column}_sums" in set(adata.obsm) & set(adata.varm)
+        for column, record in _records(adata).items()
+        if all(slot.is_in(adata) for slot in DepthSlots.of(column)) and "n_vars" in record
     ]
 
 
@@ -58,27 +69,25 @@ def matching_columns(
 ) -> Iterator[tuple[str, bool]]:
     """Yield each recorded column that may belong to `counts`, and whether that is certain."""
     # Two layers can be equal, as when nothing was thinned: this layer's own record comes first.
-    records = adata.uns.get(_KEY, {})
+    records = _records(adata)
     if name := getattr(getattr(counts.matrix, "source", None), "name", None):
         yield from ((column, True) for column in records if records[column].get("name") == name)
     for column in sorted(
-        recorded_columns(adata), key=lambda c: records[c]["layer"] != counts.layer
+        recorded_columns(adata), key=lambda c: records[c].get("layer") != counts.layer
     ):
         record = records[column]
-        then = Sums(
-            *(np.asarray(axis[f"{column}_sums"]).ravel() for axis in (adata.obsm, adata.varm))
-        )
+        then = Sums(*(np.ravel(slot.read(adata)) for slot in DepthSlots.of(column)[1:]))
         if adata.n_vars == record["n_vars"]:
             if np.array_equal(counts.row_sums, then.rows):
                 yield column, True
             continue
         columns = counts.by_gene(workers)[0]
-        if adata.n_obs == record["n_obs"] and np.array_equal(columns, then.columns):
+        if adata.n_obs == record.get("n_obs") and np.array_equal(columns, then.columns):
             yield column, True
         elif (
-            adata.n_obs != record["n_obs"]
+            adata.n_obs != record.get("n_obs")
             and np.all(counts.row_sums <= then.rows)
-            and _came_from(adata, record["layer"], counts, workers)
+            and _came_from(adata, record.get("layer"), counts, workers)
         ):
             yield column, False
 

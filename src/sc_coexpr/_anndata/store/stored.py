@@ -7,15 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from numpy.typing import ArrayLike
 from scipy import sparse
 
 from ..._runtime.types import Array, Matrix
+from ..._runtime.workers import Workers
 from ...stats.network.fdr import FdrTable
 from ..lazy import loaded, readable
 from ..names import Message, listing, require_unique, unknown
+from ..read.counts import Counts
+from ..read.depth import Depth, parameter_of, read_depth
 from ..read.genes import named_genes
 from ..read.groups import Label, label_of, title_of
-from .network import FORMAT_VERSION, is_network, prefix_of, slot_of
+from .layout import NETWORK, figure_slot, matrix_slot, network_depth_slot, prefix_of
+from .network import FORMAT_VERSION, is_network
+from .slots import joined, require_all_cells
 
 
 def _find_group(key: str, entry: Mapping[str, Any], group: Any) -> tuple[int | None, Label]:
@@ -43,6 +49,36 @@ def stored_groups(adata: AnnData, key: str) -> list[Label]:
     return [label_of(row) for row in loaded(entry.get("groups", []))] if is_network(entry) else []
 
 
+def _records(entry: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """Return the record of each of an entry's networks."""
+    return list(entry["networks"].values()) if "networks" in entry else [entry]
+
+
+def _is_complete(entry: Mapping[str, Any]) -> bool:
+    """Tell whether an entry has all its fields. Joining objects drops those that differ."""
+    records, params = _records(entry), entry.get("params", {})
+    return (
+        {"format_version", "matrices", "columns"} <= set(entry)
+        and {"method", "depth"} <= set(params)
+        and len(records) == len(entry.get("groups", [()]))
+        and all({"n_cells", "n_genes", "fdr"} <= set(record) for record in records)
+        and all(set(FdrTable._fields) <= set(record["fdr"]) for record in records)
+    )
+
+
+def _fingerprint(record: Mapping[str, Any]) -> str:
+    return f"{zlib.crc32(np.asarray(record['fdr']['padj']).tobytes()):08x}"
+
+
+def stored_fingerprints(adata: AnnData, key: str) -> list[str] | None:
+    """Return the fingerprint of each network under `key`, or None if there is none."""
+    if not is_network(adata.uns.get(key)):
+        return None
+    if not _is_complete(entry := loaded(adata.uns[key])):
+        raise joined(f"Network {key!r}")
+    return [_fingerprint(record) for record in _records(entry)]
+
+
 class StoredNetwork:
     """A network in an AnnData, over the tested genes that the object still has.
 
@@ -53,14 +89,17 @@ class StoredNetwork:
     def __init__(self, adata: AnnData, key: str, group: Any = None) -> None:
         adata = readable(adata)
         networks = [name for name, entry in adata.uns.items() if is_network(entry)]
+        require_all_cells(adata, NETWORK, key, f"Network {key!r}")
         if key not in networks:
             advice = "Run scx.tl.coexpression(adata) first, or pass its key_added as key."
             raise unknown("network", key, networks, python=advice)
         entry = loaded(adata.uns[key])
-        if entry["format_version"] > FORMAT_VERSION:
+        if entry.get("format_version", 0) > FORMAT_VERSION:
             raise ValueError(f"Network {key!r} was saved by a newer sc_coexpr. Upgrade to read it.")
+        if not _is_complete(entry):
+            raise joined(f"Network {key!r}")
         number, self.label = _find_group(key, entry, group)
-        self.key = key
+        self.key, self._has_depth = key, "kind" in entry
         self._adata, self._prefix = adata, prefix_of(key, number)
         self._title = f"{key!r}" + (f" of {title_of(self.label)}" if self.label else "")
         self.params: Mapping[str, Any] = entry["params"]
@@ -70,15 +109,17 @@ class StoredNetwork:
         self.fdr = FdrTable(**self.record["fdr"])
 
         if number is None:
-            table = adata.var.rename(columns=lambda name: str(name).removeprefix(f"{key}_"))
-            table = table.loc[:, [str(name).startswith(f"{key}_") for name in adata.var]]
+            columns = {figure_slot(key, name).name: name for name in entry["columns"]}
+            table = adata.var.filter(list(columns)).rename(columns=columns)
         else:
             table = loaded(adata.varm.get(self._prefix, pd.DataFrame()))
-        slots = [slot_of(self._prefix, name) for name in entry["matrices"]]
-        lost = [f"varp[{slot!r}]" for slot in slots if slot not in list(adata.varp)]
+        slots = [matrix_slot(self._prefix, name) for name in entry["matrices"]]
+        lost = [str(slot) for slot in slots if not slot.is_in(adata)]
         lost += [f"its {name!r} by gene" for name in entry["columns"] if name not in table]
         if lost:
             raise ValueError(f"Network {self._title} has lost {', '.join(lost)}. Compute it again.")
+        if table["tested"].isna().any() or table["tested"].sum() > self.record["n_genes"]:
+            raise joined(f"Network {self._title}")
         self.genes = np.flatnonzero(table["tested"].to_numpy(bool))
         self.by_gene = {name: table[name].to_numpy()[self.genes] for name in entry["columns"]}
         self.names: pd.Index = adata.var_names[self.genes]
@@ -89,7 +130,7 @@ class StoredNetwork:
     @property
     def fingerprint(self) -> str:
         """What tells these tests from those of other cells, genes or settings."""
-        return f"{zlib.crc32(np.asarray(self.fdr.padj).tobytes()):08x}"
+        return _fingerprint(self.record)
 
     @property
     def missing(self) -> Array:
@@ -105,7 +146,25 @@ class StoredNetwork:
         """Return where to read counts: where the user says, or else where this network did."""
         if layer is not None or use_raw:
             return layer, bool(use_raw)
-        return self.params["layer"], use_raw is None and bool(self.params.get("use_raw"))
+        return self.params.get("layer"), use_raw is None and bool(self.params.get("use_raw"))
+
+    def read_depth(
+        self, depth: str | ArrayLike | None, counts: Counts, use_raw: bool, workers: Workers
+    ) -> Depth:
+        """Resolve `depth`. By default, the network's own counts get the depth that it used."""
+        source, slot = self.params["depth"], network_depth_slot(self.key)
+        if depth is None and (counts.layer, use_raw) == self.counts_in(None, None):
+            if self._has_depth and slot.is_in(self._adata):
+                return Depth(np.asarray(slot.read(self._adata), np.float64).ravel(), source)
+            if source == "array":
+                raise ValueError(
+                    f"The depth of network {self._title} was an array, which is not stored. "
+                    "Pass it as depth."
+                )
+            depth = parameter_of(source, self._adata)
+        elif depth is None and source == "robust":
+            depth = source
+        return read_depth(self._adata, depth, counts, workers)
 
     def require(self, purpose: str, *, correlations: bool = True) -> None:
         """Raise unless the network is square and, if `correlations`, holds those."""
@@ -124,7 +183,7 @@ class StoredNetwork:
             call = "coexpression(adata, se=True)" if name == "se" else "differential_coexpression"
             raise ValueError(f"Network {self._title} has no {name!r}. It comes from scx.tl.{call}.")
         if name not in self._matrices:
-            self._matrices[name] = self._cut(loaded(self._adata.varp[slot_of(self._prefix, name)]))
+            self._matrices[name] = self._cut(matrix_slot(self._prefix, name).read(self._adata))
         return self._matrices[name]
 
     def _cut(self, matrix: Matrix) -> Array:

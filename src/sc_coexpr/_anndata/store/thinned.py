@@ -12,9 +12,10 @@ from ..._counts.sources import is_dask
 from ..._runtime.types import Array, Matrix
 from ..._runtime.workers import Workers
 from ...stats.de.thinning import Thinning, thin
-from ..names import check_key
 from ..read.counts import Counts, as_counts
-from .recorded import Sums, record_depth, sums_of
+from .layout import DEPTH_RECORDS, THINNED, Kind, Slot, layer_slots
+from .recorded import Sums, depth_values, sums_of
+from .slots import Claim
 
 
 class ThinnedLayer(NamedTuple):
@@ -24,23 +25,25 @@ class ThinnedLayer(NamedTuple):
     depth: Array
     sums: Sums
 
-    def write(self, adata: AnnData, key: str, params: Mapping[str, Any]) -> None:
-        """Store the layer, its depth and its parameters."""
-        adata.uns = {**adata.uns, key: {"params": dict(params)}}
-        adata.layers[key] = self.matrix
-        record_depth(adata, f"{key}_depth", key, self.depth, self.sums)
+    def write(
+        self,
+        adata: AnnData,
+        claim: Claim,
+        params: Mapping[str, Any],
+        truth: Mapping[Slot, Any] | None = None,
+    ) -> None:
+        """Store the layer, its depth, its parameters and any `truth` that goes with it."""
+        layer, depth, *_ = layer_slots(claim.key)
+        recorded = depth_values(adata, depth.name, layer.name, self.depth, self.sums)
+        values = {layer: self.matrix, **recorded, **(truth or {})}
+        claim.write(adata, values, {"params": dict(params)}, *self.sums)
 
 
-def _is_record(entry: Any) -> bool:
-    return isinstance(entry, Mapping) and set(entry) == {"params"} and "depth" in entry["params"]
-
-
-def check_layer_key(adata: AnnData, key: str, layer: str | None) -> None:
-    """Raise unless a new layer can be stored under `key` without the loss of other counts."""
+def claim_layer(adata: AnnData, key: str, layer: str | None, kind: Kind = THINNED) -> Claim:
+    """Declare a new layer under `key`, made from the counts in `layer`."""
     if key == layer:
         raise ValueError(f"key_added={key!r} would overwrite the counts that are thinned.")
-    slots = {} if f"{key}_depth" in adata.obs else {"layers": key}
-    check_key(adata, key, slots | ({} if _is_record(adata.uns.get(key)) else {"uns": key}))
+    return Claim(adata, kind, key, [*layer_slots(key), DEPTH_RECORDS])
 
 
 def thinned_layer(

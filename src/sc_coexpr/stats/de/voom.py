@@ -33,6 +33,31 @@ def design_fault(design: Array) -> str | None:
     return None
 
 
+def with_intercept(design: Array, effects: Array) -> tuple[Array, Array]:
+    """Return a design X and effects B with the same X B, in which X's last column is a contrast.
+
+    A test of that column needs the others to carry each gene's baseline. If they cannot, a column
+    of ones is put first. If they can only with the last one, as with a flag for each group, it
+    replaces the first column that is needed for that, which becomes the reference.
+    """
+    ones = np.ones(len(design))
+
+    def weights_of_ones(columns: Array) -> Array | None:
+        scale = np.maximum(np.abs(columns).max(axis=0), 1e-300)
+        weights = np.linalg.lstsq(columns / scale, ones)[0]
+        is_exact = np.allclose(columns / scale @ weights, ones, rtol=0, atol=1e-6)
+        return np.where(np.abs(weights) > 1e-9, weights / scale, 0) if is_exact else None
+
+    if not np.ptp(design[:, -1]) or weights_of_ones(design[:, :-1]) is not None:
+        return design, effects
+    if (weights := weights_of_ones(design)) is None or not weights[:-1].any():
+        return np.c_[ones, design], np.c_[np.zeros(len(effects)), effects]
+    reference = np.flatnonzero(weights)[0]
+    baseline = effects[:, reference] / weights[reference]
+    contrasts = np.delete(effects - np.outer(baseline, weights), reference, axis=1)
+    return np.c_[ones, np.delete(design, reference, axis=1)], np.c_[baseline, contrasts]
+
+
 def _trend(log_count: Array, root_sd: Array) -> tuple[Array, Array]:
     """Return the knots and values of the lowess curve of √sd on mean log count."""
     from statsmodels.nonparametric.smoothers_lowess import lowess
