@@ -205,14 +205,13 @@ def joined(title: str) -> ValueError:
 def require_all_cells(adata: AnnData, kind: Kind, key: str, title: str) -> None:
     """Raise unless every cell was in the object when the result under `key` was computed."""
     entry, stamp = adata.uns.get(key), stamp_slot(kind, key)
-    if not is_entry(entry, kind):
-        if stamp.is_in(adata):
-            raise joined(title)
-    elif "kind" in entry or stamp.is_in(adata):
-        if not stamp.is_in(adata):
-            raise ValueError(
-                f"{title} has lost {stamp}, which ties it to its cells. That happens when objects "
-                "are joined, as by anndata.concat. Compute it again."
-            )
-        if np.any(_stamps(adata, kind, key)[:, 0] != loaded(entry.get("checksum", -1))):
-            raise joined(title)
+    has_entry, has_stamp = is_entry(entry, kind), stamp.is_in(adata)
+    if not has_stamp and not (has_entry and "kind" in entry):
+        return  # There is no such result, or it was saved before there were stamps.
+    if not (has_entry and has_stamp):
+        raise ValueError(
+            f"{title} has lost {stamp if has_entry else Slot('uns', key)}, as happens when cells "
+            "are copied into a new object or joined by anndata.concat. Compute it again."
+        )
+    if np.any(_stamps(adata, kind, key)[:, 0] != loaded(entry.get("checksum", -1))):
+        raise joined(title)
