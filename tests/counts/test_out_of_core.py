@@ -19,10 +19,11 @@ from scipy import sparse
 import sc_coexpr as scx
 from sc_coexpr import __main__
 from sc_coexpr._counts import bands as _bands
-from sc_coexpr._counts import cells as _sample
-from sc_coexpr._counts import chunked as _chunked
+from sc_coexpr._counts import cells as _cells
+from sc_coexpr._counts import runners as _runners
 from sc_coexpr._counts import sources as _sources
 from sc_coexpr._counts import spill as _spill
+from sc_coexpr._counts import tasks as _tasks
 from sc_coexpr._pairs import dense as _dense
 from sc_coexpr._runtime import memory as _memory
 
@@ -43,7 +44,7 @@ def _small_pieces(monkeypatch):
     monkeypatch.setattr(_sources, "_ENTRIES_PER_CHUNK", 5000)
     monkeypatch.setattr(_sources, "_LEAST_ROWS", 200)
     monkeypatch.setattr(_bands, "_ENTRIES_PER_BAND", 4000)
-    monkeypatch.setattr(_bands, "_MOST_WAYS", 3)
+    monkeypatch.setattr(_runners, "_MOST_WAYS", 3)
 
 
 @pytest.fixture
@@ -116,7 +117,7 @@ def test_covariates_on_more_cells_than_are_kept_dense(cells, flavor, monkeypatch
     options = {"covariates": ["donor", "arm", "age"], "flavor": flavor, "n_top_genes": 40}
     expected = scx.tl.coexpression(cells, copy=True, **options)
     monkeypatch.setattr(_dense, "_KEEP_UP_TO", 0)
-    monkeypatch.setattr(_sample, "_DENSE_ENTRIES_PER_PART", 70 * 512)
+    monkeypatch.setattr(_cells, "_DENSE_ENTRIES_PER_PART", 70 * 512)
     assert_same_results(scx.tl.coexpression(cells, copy=True, **options), expected)
 
 
@@ -185,8 +186,8 @@ def test_a_slow_source_is_read_once_if_there_is_room_for_a_copy(cells, room, n_p
 @pytest.mark.parametrize("largest", [255, 256, 2**16, 2**24 + 1, 2**40 + 1])
 def test_the_working_copy_is_exact(largest):
     counts = sparse.csr_matrix(([1, largest, 3], ([0, 0, 2], [0, 69_999, 256])), (4, 70_000))
-    packed = _spill.Packed.of([counts[:1], counts[1:]])
-    found = _spill.unpack([packed.rows(0, 3), packed.rows(3, 4)], 70_000)
+    piece = _spill.Piece(np.arange(4), _spill.Packed.of([counts[:1], counts[1:]]))
+    found = _spill.join(piece.within(slice(0, 3)), piece.within(slice(3, 4)))[0].as_csr()
     assert (found.astype(np.int64) != counts).nnz == 0
 
 
@@ -194,14 +195,6 @@ def test_array_functions_load_what_they_are_given(cells, outside):
     design = np.c_[np.ones(900), np.arange(900) % 2]
     for function in (partial(scx.stats.voom_test, design=design), scx.stats.kendall_tau):
         assert_same(function(outside.X), function(cells.X), 1e-10)
-
-
-def test_a_chunk_is_one_task_unless_its_blocks_share_work(cells, tmp_path):
-    cells.write_h5ad(tmp_path / "cells.h5ad")
-    stored = ad.experimental.read_lazy(tmp_path / "cells.h5ad").X
-    assert [len(each.dask) for each in _sources.dask_chunks(stored).delayed] == [1]
-    split = stored.rechunk((300, 80))
-    assert min(len(each.dask) for each in _sources.dask_chunks(split).delayed) > 1
 
 
 def test_what_a_backed_object_cannot_do(cells, tmp_path):
@@ -229,16 +222,17 @@ def test_the_command_reads_a_large_file_from_disk(cells, tmp_path, capsys, monke
     assert __main__.main(arguments) == 0
     expected, read = capsys.readouterr().out, []
     monkeypatch.setattr(__main__, "_LOAD_UP_TO", 0)
+    rows_of = _sources._sparse_rows
     monkeypatch.setattr(
-        _chunked.ChunkedMatrix, "load", lambda m, k: read.append(k) or m._readers[k]()
+        _sources, "_sparse_rows", lambda *given: read.append(given[-1].start) or rows_of(*given)
     )
     assert __main__.main(arguments) == 0
     assert capsys.readouterr().out == expected
     assert len(read) == 4 * len(set(read)) > 4
 
 
-def only_for_the_loaded_genes(parts, add_up=_sample.add_up):
-    assert parts.__qualname__ == "Workers.stream", "a band left the cluster"
+def only_from_the_cluster(parts, add_up=_runners.add_up):
+    assert parts.__qualname__ == "_collect", "a band left the cluster"
     return add_up(parts)
 
 
@@ -268,8 +262,8 @@ def test_on_a_cluster_even_when_a_worker_dies(cells, tmp_path, monkeypatch):
     run_everything(cells)
     with LocalCluster(**options) as cluster, Client(cluster) as client:
         with monkeypatch.context() as patch:
-            patch.setattr(_chunked.ChunkedMatrix, "load", lambda *_: pytest.fail("read here"))
-            patch.setattr(_sample, "add_up", only_for_the_loaded_genes)
+            patch.setattr(_tasks.FromDask, "run", lambda *_: pytest.fail("read here"))
+            patch.setattr(_runners, "add_up", only_from_the_cluster)
             run_everything(lazy)
         for matrix in (lazy.X.persist(), lazy.X.rechunk((250, 30))):
             lazy.X = matrix
@@ -288,7 +282,7 @@ def test_an_interrupt_leaves_no_spill_and_no_result(cells, tmp_path, monkeypatch
         raise KeyboardInterrupt
 
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr(_bands, "_join", interrupt)
+    monkeypatch.setattr(_runners, "join", interrupt)
     lazy = chunked(cells, 100)
     with pytest.raises(KeyboardInterrupt):
         scx.tl.coexpression(lazy, "rank")

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .._runtime.types import Array, Matrix
-from .._runtime.workers import Workers, run_single_threaded, spans
-from . import cluster
+from .._runtime.workers import Workers, spans
 from .chunked import ChunkedMatrix
 from .matrix import Block, CountMatrix
+from .runners import Runner
 from .sums import Sums, add_up
+from .tasks import Task
 
 _CELLS_PER_BLOCK = 1536
 """A panel of this many cells, 384 KB, stays in the L2 cache while genes are multiplied with it."""
@@ -42,11 +43,8 @@ class Part(NamedTuple):
         return cls(CountMatrix(matrix), np.arange(n_cells), np.arange(n_genes), slice(0, n_cells))
 
     def _runs(self) -> list[slice]:
-        first = self.own.start
-        return [
-            slice(first + run.start, first + run.stop)
-            for run in spans(self.own.stop - first, _CELLS_PER_BLOCK)
-        ]
+        runs = spans(self.own.stop - self.own.start, _CELLS_PER_BLOCK)
+        return [slice(self.own.start + run.start, self.own.start + run.stop) for run in runs]
 
     def scan(
         self, function: Callable[..., Sums], label: str, workers: Workers, *per_cell: Array
@@ -74,16 +72,8 @@ class Part(NamedTuple):
         return workers.stream(read, self._runs(), label)
 
 
-class Band(NamedTuple):
-    """The places of a part's cells among all the chosen ones, and how to get that part."""
-
-    places: slice | Array
-    own: slice
-    counts: Any
-
-
-def _on_worker(function: Callable[..., Sums], part: Part, own: slice, *per_cell: Array) -> Sums:
-    return run_single_threaded(lambda workers: function(part._replace(own=own), workers, *per_cell))
+PendingPart = tuple[slice | Array, Task[Part]]
+"""The positions of a part's cells among all the network's, and the task that loads the part."""
 
 
 class Cells:
@@ -94,26 +84,24 @@ class Cells:
         matrix: CountMatrix | ChunkedMatrix,
         rows: Array,
         genes: Array,
-        bands: Sequence[Band] = (),
+        parts: Sequence[PendingPart] = (),
     ) -> None:
-        self._matrix, self._rows, self._genes, self._bands = matrix, rows, genes, bands
+        self._matrix, self._rows, self._genes, self._parts = matrix, rows, genes, parts
+        self._runner = matrix.runner if isinstance(matrix, ChunkedMatrix) else Runner()
         self.n_cells, self.n_genes = len(rows), len(genes)
-
-    @property
-    def is_one_part(self) -> bool:
+        self.is_one_part = not parts
         """Whether `add_up` hands over all the cells at once."""
-        return not self._bands
 
     def in_small_parts(self) -> "Cells":
         """Return the same cells in parts of at most `most_cells_per_part`, without neighbours."""
-        if not isinstance(self._matrix, CountMatrix):
+        if not isinstance(matrix := self._matrix, CountMatrix):
             return self
-        bands = []
-        for run in spans(self.n_cells, most_cells_per_part(self.n_genes)):
-            own = slice(0, run.stop - run.start)
-            part = partial(Part, self._matrix, self._rows[run], self._genes, own)
-            bands.append(Band(run, own, part))
-        return Cells(self._matrix, self._rows, self._genes, bands)
+        parts = [
+            (run, Task(partial(Part, matrix, rows, self._genes, slice(0, len(rows)))))
+            for run in spans(self.n_cells, most_cells_per_part(self.n_genes))
+            for rows in [self._rows[run]]
+        ]
+        return Cells(matrix, self._rows, self._genes, parts)
 
     def load(self, workers: Workers) -> Part:
         """Return all the cells as one part."""
@@ -131,26 +119,11 @@ class Cells:
         """
         if self.is_one_part:
             return function(self.load(workers), workers, *per_cell)
-        if isinstance(self._matrix, ChunkedMatrix) and self._matrix.client is not None:
-            from dask import delayed
-
-            sent = delayed(function, traverse=False)
-            tasks = [
-                delayed(_on_worker)(
-                    sent, band.counts, band.own, *(each[band.places] for each in per_cell)
-                )
-                for band in self._bands
-            ]
-            return cluster.total(self._matrix.client, tasks, workers, label)
-        parts = workers.stream(lambda band: band.counts(), self._bands, label)
-        return add_up(
-            function(
-                part._replace(own=band.own),
-                workers.quietly(),
-                *(each[band.places] for each in per_cell),
-            )
-            for band, part in zip(self._bands, parts, strict=True)
-        )
+        tasks = [
+            load.then(lambda *loaded: loaded, *(each[positions] for each in per_cell))
+            for positions, load in self._parts
+        ]
+        return self._runner.add_up(function, tasks, workers, label)
 
     def scan(
         self, function: Callable[..., Sums], workers: Workers, label: str, *per_cell: Array

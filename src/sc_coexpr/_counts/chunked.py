@@ -1,31 +1,23 @@
-"""Counts that are not in memory: gone through a chunk of cells at a time, here or on a cluster."""
+"""Counts that are not in memory, gone through a chunk of cells at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from .._runtime.types import Array, Matrix
-from .._runtime.workers import Result, Workers, run_single_threaded
-from . import cluster
+from .._runtime.workers import Workers, run_single_threaded
 from .matrix import Block, CountMatrix
+from .runners import Copier, Runner, dask_runner
 from .sources import dask_chunks, dataset_chunks, is_dask
-from .spill import Packed, Spill, unpack
+from .tasks import Task, lazy_matrix
 
 
-def _apply(function: Callable[..., Result], matrix: Matrix, *arguments: Any) -> Result:
-    return run_single_threaded(function, CountMatrix(matrix), *arguments)
-
-
-def _by_cell(function: Callable[..., Array], chunk: CountMatrix, *arguments: Any) -> Array:
-    *per_cell, workers = arguments
-    return chunk.by_cell(function, workers, "", *per_cell)
-
-
-def _read_back(read: Callable[[], Packed], n_genes: int) -> Matrix:
-    return unpack([read()], n_genes)
+def _check(chunk: CountMatrix, copy: Copier | None) -> tuple[Array, bool, Task[CountMatrix] | None]:
+    """Return what `CountMatrix.sum_rows` does, and the task that reads any working copy."""
+    sums, valid = run_single_threaded(chunk.sum_rows)
+    return sums, valid, copy(chunk) if copy and valid else None
 
 
 class ChunkedMatrix:
@@ -37,102 +29,95 @@ class ChunkedMatrix:
     def __init__(self, matrix: Matrix, workers: Workers) -> None:
         self.source, self.dtype = matrix, matrix.dtype
         self.n_cells, self.n_genes = matrix.shape
-        self.client = cluster.active_client() if is_dask(matrix) else None
+        self.runner = dask_runner() if is_dask(matrix) else Runner()
         chunks = dask_chunks(matrix) if is_dask(matrix) else dataset_chunks(matrix, workers)
-        self.rows, self._readers, self._slow, self._delayed = chunks
+        self._rows, self._slow = chunks.rows, chunks.slow
+        self._chunks = [read.then(CountMatrix) for read in chunks.tasks]
 
-    def load(self, chunk: int) -> Matrix:
+    def load(self, chunk: int) -> sparse.csr_matrix:
         """Return one chunk."""
-        return self._readers[chunk]()
+        tasks = [self._chunks[chunk].then(CountMatrix.as_csr)]
+        return run_single_threaded(lambda workers: next(self.runner.results(tasks, workers, "")))
 
-    def tasks(
-        self, function: Callable[..., Any], arguments: dict[int, tuple[Any, ...]]
-    ) -> list[Any]:
-        """Return ``function(chunk, *arguments, workers)`` for some chunks, delayed."""
-        from dask import delayed
+    def locate(
+        self, groups: Sequence[Array]
+    ) -> list[tuple[Task[CountMatrix], list[Array], list[Array]]]:
+        """Return the chunks that hold cells of `groups`.
 
-        return [delayed(_apply)(function, self._delayed[k], *own) for k, own in arguments.items()]
-
-    def each(
-        self,
-        function: Callable[..., Result],
-        arguments: dict[int, tuple[Any, ...]],
-        workers: Workers,
-        label: str,
-    ) -> Iterator[Result]:
-        """Yield ``function(chunk, *arguments, workers)`` for some chunks, in their order."""
-        if self.client is not None:
-            futures = cluster.start(self.client, self.tasks(function, arguments))
-            return cluster.results(futures, workers, label)
-        return workers.stream(
-            lambda k: _apply(function, self.load(k), *arguments[k]), list(arguments), label
-        )
-
-    def locate(self, groups: Sequence[Array]) -> dict[int, list[tuple[Array, Array]]]:
-        """Return, for each chunk that has any, each group's places in it and their rows there."""
-        found: dict[int, list[tuple[Array, Array]]] = {k: [] for k in range(len(self.rows))}
+        With each come, by group, the positions of those cells in the group, and their rows in it.
+        """
+        stops, by_group = [rows.stop for rows in self._rows], []
         for cells in groups:
-            chunk = np.searchsorted([rows.stop for rows in self.rows], cells, "right")
+            chunk = np.searchsorted(stops, cells, "right")
             order = np.argsort(chunk, kind="stable")
-            splits = np.searchsorted(chunk[order], np.arange(1, len(self.rows)))
-            for k, places in enumerate(np.split(order, splits)):
-                found[k].append((places, cells[places] - self.rows[k].start))
-        return {k: own for k, own in found.items() if any(len(places) for places, _ in own)}
+            by_group.append(np.split(order, np.searchsorted(chunk[order], range(1, len(stops)))))
+        return [
+            (chunk, own, [cells[at] - rows.start for cells, at in zip(groups, own, strict=True)])
+            for chunk, rows, *own in zip(self._chunks, self._rows, *by_group, strict=True)
+            if any(map(len, own))
+        ]
 
     def sum_rows(self, workers: Workers) -> tuple[Array, bool]:
         """Return each cell's total, and whether every value is a count.
 
         This is the first pass. If the source is slow, it leaves a working copy for the others.
         """
-        sums, every = np.zeros(self.n_cells), range(len(self.rows))
-        if self._slow and self.client is None:
-            check = partial(self._check_and_copy, Spill(workers))
-            parts = workers.stream(partial(run_single_threaded, check), every, "checking counts")
-        else:
-            arguments = dict.fromkeys(every, ())
-            parts = self.each(CountMatrix.sum_rows, arguments, workers, "checking counts")
-        for chunk, (own, valid) in enumerate(parts):
+        sums, copy = np.zeros(self.n_cells), self.runner.copier(workers) if self._slow else None
+        tasks = [chunk.then(_check, copy) for chunk in self._chunks]
+        for k, (own, valid, copied) in enumerate(
+            self.runner.results(tasks, workers, "checking counts")
+        ):
             if not valid:
-                self.faulty_chunk = chunk
+                self.faulty_chunk = k
                 return sums, False
-            sums[self.rows[chunk]] = own
+            sums[self._rows[k]], self._chunks[k] = own, copied or self._chunks[k]
         return sums, True
-
-    def _check_and_copy(self, spill: Spill, chunk: int, workers: Workers) -> tuple[Array, bool]:
-        counts = CountMatrix(self.load(chunk))
-        sums, valid = counts.sum_rows(workers)
-        if valid and spill.has_room:
-            packed = Packed.of([counts.as_csr(workers)])
-            self._readers[chunk] = partial(_read_back, spill.put(packed), self.n_genes)
-        return sums, valid
 
     def summaries(self, groups: Sequence[Array], weights: Array, workers: Workers) -> Array:
         """Return what `CountMatrix.summaries` does, for all groups in one pass."""
-        arguments = {
-            k: ([rows for _, rows in own], weights[self.rows[k]])
-            for k, own in self.locate(groups).items()
-        }
-        parts = self.each(CountMatrix.summaries, arguments, workers, "summing genes")
-        return sum(parts, np.zeros((len(groups), 2, self.n_genes)))
+        add = partial(run_single_threaded, CountMatrix.summaries)
+        run_of = dict(zip(self._chunks, self._rows, strict=True))
+        tasks = [
+            chunk.then(add, rows, weights[run_of[chunk]]) for chunk, _, rows in self.locate(groups)
+        ]
+        zeros = np.zeros((len(groups), 2, self.n_genes))
+        return sum(self.runner.results(tasks, workers, "summing genes"), zeros)
+
+    def _on_every_chunk(
+        self, function: Callable[..., Matrix], per_cell: Sequence[Array]
+    ) -> list[Task[Matrix]]:
+        """Return a task a chunk for ``function(chunk, first_cell, *per_cell, workers)``."""
+        call = partial(run_single_threaded, function)
+        return [
+            chunk.then(call, rows.start, *(each[rows] for each in per_cell))
+            for chunk, rows in zip(self._chunks, self._rows, strict=True)
+        ]
 
     def by_cell(
         self, function: Callable[..., Array], workers: Workers, label: str, *per_cell: Array
     ) -> Array:
         """Return what `CountMatrix.by_cell` does."""
-        arguments = {k: tuple(each[rows] for each in per_cell) for k, rows in enumerate(self.rows)}
-        return np.concatenate(
-            list(self.each(partial(_by_cell, function), arguments, workers, label))
+        tasks = self._on_every_chunk(
+            lambda chunk, _, *rest: chunk.by_cell(function, rest[-1], "", *rest[:-1]), per_cell
         )
+        return np.concatenate(list(self.runner.results(tasks, workers, label)))
+
+    def transform(
+        self, function: Callable[..., Matrix], workers: Workers, *per_cell: Array
+    ) -> Matrix:
+        """Return what `CountMatrix.transform` does, as a dask array."""
+        # It outlives this call's working copy, so it reads from the source.
+        tasks = ChunkedMatrix(self.source, workers)._on_every_chunk(function, per_cell)
+        (like,) = self.runner.results([tasks[0].then(lambda chunk: chunk[:0])], workers, "")
+        return lazy_matrix(tasks, self._rows, like)
 
     def take(self, cells: Array, genes: Array, workers: Workers) -> sparse.csr_matrix:
         """Load the given cells and genes."""
         located = self.locate([cells])
-        arguments = {k: (rows, genes) for k, [(_, rows)] in located.items()}
-        parts = list(self.each(CountMatrix.take, arguments, workers, "loading genes"))
-        places = np.concatenate([places for [(places, _)] in located.values()])
-        return sparse.vstack(parts, "csr")[np.argsort(places)]
+        tasks = [chunk.then(CountMatrix.take, rows, genes) for chunk, _, [rows] in located]
+        stacked = sparse.vstack(list(self.runner.results(tasks, workers, "loading genes")), "csr")
+        return stacked[np.argsort(np.concatenate([positions for _, [positions], _ in located]))]
 
     def block(self, cells: Array, genes: Array, dtype: type = np.float32) -> Block:
         """Return the given cells and genes, gene by gene."""
-        loaded = CountMatrix(run_single_threaded(self.take, cells, genes))
-        return loaded.block(np.arange(len(cells)), np.arange(len(genes)), dtype)
+        return Block.from_csr(run_single_threaded(self.take, cells, genes), dtype)

@@ -11,7 +11,8 @@ from .._runtime.types import Array, Matrix
 from .._runtime.workers import Workers, spans
 
 _ENTRIES_PER_TASK = 1 << 19
-_TURN_FROM = 1 << 22
+"""About a millisecond of work: enough to hide the cost of a call, and to share among threads."""
+_TURN_FROM = 0
 
 
 class Block(NamedTuple):
@@ -23,9 +24,16 @@ class Block(NamedTuple):
     counts: Array
 
     @classmethod
-    def empty(cls, starts: Array, dtype: type = np.float32) -> "Block":
-        """Make room for lists that start at `starts`."""
-        return cls(starts, np.empty(starts[-1], np.uint32), np.empty(starts[-1], dtype))
+    def empty(cls, starts: Array) -> "Block":
+        """Return an unfilled block whose genes' entries begin at `starts`."""
+        return cls(starts, np.empty(starts[-1], np.uint32), np.empty(starts[-1], np.float32))
+
+    @classmethod
+    def from_csr(cls, matrix: sparse.csr_matrix, dtype: type) -> "Block":
+        """Return the entries of `matrix`, with counts of type `dtype`."""
+        by_gene = matrix.tocsc()
+        cells = by_gene.indices.astype(np.int32, copy=False).view(np.uint32)
+        return cls(by_gene.indptr.astype(np.int64), cells, by_gene.data.astype(dtype, copy=False))
 
     def of(self, genes: slice) -> "Block":
         """Return the block of a run of its genes, without a copy."""
@@ -48,14 +56,14 @@ class Rows(NamedTuple):
         slots[genes] = np.arange(len(genes))
         return self._replace(slots=slots)
 
-    def to_csr(self) -> sparse.csr_array:
+    def to_csr(self) -> sparse.csr_matrix:
         """Return a copy, with a column for each of the genes."""
         n_genes = int(self.slots.max(initial=-1)) + 1
         room = np.minimum(self.indptr[self.cells + 1] - self.indptr[self.cells], n_genes).sum() + 1
         ends = np.zeros(len(self.cells) + 1, np.int64)
         genes, counts = np.empty(room, np.int32), np.empty(room, self.data.dtype)
         _kernels.counts.copy_rows(*self, ends, genes, counts)
-        return sparse.csr_array(
+        return sparse.csr_matrix(
             (counts[: ends[-1]], genes[: ends[-1]], ends), (len(self.cells), n_genes)
         )
 
@@ -68,29 +76,23 @@ def _readable(data: Array) -> Array:
 
 
 def by_rows(matrix: Matrix, workers: Workers) -> Matrix:
-    """Turn a large CSC matrix into CSR, a run of rows at a time so that they stay in the cache."""
-    if getattr(matrix, "format", "") != "csc" or matrix.nnz < _TURN_FROM:
-        return matrix
-    matrix = matrix if matrix.has_sorted_indices else matrix.sorted_indices()
-    columns = matrix.indptr, matrix.indices, _readable(matrix.data)
-    indptr = np.full(matrix.shape[0] + 1, matrix.nnz, np.int64)
-    entries = np.empty(matrix.nnz, matrix.indices.dtype), np.empty(matrix.nnz, columns[2].dtype)
-    workers.map(
-        lambda rows: _kernels.counts.turn_rows(*columns, rows.start, indptr[rows], *entries),
-        spans(matrix.shape[0], 1024),
-        "sorting counts by cell",
-    )
-    return sparse.csr_matrix((*entries[::-1], indptr), matrix.shape)
+    """Convert a sparse matrix to CSR, on another thread so that Ctrl-C is heard."""
+    return workers.wait_for(matrix.tocsr) if sparse.issparse(matrix) else matrix
 
 
 class CountMatrix:
-    """A dense or sparse matrix of cells by genes, which is read and never written."""
+    """A dense or sparse matrix of cells by genes, which is read and never written.
 
-    def __init__(self, matrix: Matrix) -> None:
+    One that is `checked` was made by this package, and is known to store no entry twice.
+    """
+
+    def __init__(self, matrix: Matrix, *, checked: bool = False) -> None:
         self.n_cells, self.n_genes = matrix.shape
         if sparse.issparse(matrix):
             matrix = matrix.tocsr()
-            if _kernels.counts.has_repeats(matrix.indptr, matrix.indices, self.n_genes):
+            if not checked and _kernels.counts.has_repeats(
+                matrix.indptr, matrix.indices, self.n_genes
+            ):
                 matrix = matrix.astype(np.float64, copy=True)
                 matrix.sum_duplicates()
             indptr, self.indices, data = matrix.indptr, matrix.indices, matrix.data
@@ -101,7 +103,7 @@ class CountMatrix:
         self.indptr, self.data, self.dtype = indptr.astype(np.int64), data, data.dtype
 
     def spans(self, n_rows: int) -> list[slice]:
-        """Cut some number of rows into tasks."""
+        """Cut `n_rows` of the rows into runs of about `_ENTRIES_PER_TASK` stored entries."""
         return spans(n_rows, _ENTRIES_PER_TASK * self.n_cells // max(len(self.data), 1))
 
     def sum_rows(self, workers: Workers) -> tuple[Array, bool]:
@@ -147,14 +149,33 @@ class CountMatrix:
 
         return np.concatenate(workers.map(run, self.spans(self.n_cells), label))
 
-    def take(self, cells: Array, genes: Array, workers: Workers) -> sparse.csr_matrix:
-        """Return a copy of the given cells and genes."""
-        return sparse.csr_matrix(self.rows(cells, genes).to_csr())
+    def transform(
+        self, function: Callable[..., Matrix], workers: Workers, *per_cell: Array
+    ) -> Matrix:
+        """Return the new matrix that ``function(counts, first_cell, *per_cell, workers)`` makes."""
+        return function(self, 0, *per_cell, workers)
 
-    def as_csr(self, workers: Workers) -> sparse.csr_matrix:
+    def with_values(self, values: Array, ends: Array, workers: Workers) -> Matrix:
+        """Return a matrix with `values` for the stored ones. Row i's non-zeros start at ends[i]."""
+        if (indices := self.indices) is None:
+            return values.reshape(self.n_cells, self.n_genes)
+        genes, kept = np.empty(ends[-1], indices.dtype), np.empty(ends[-1], values.dtype)
+
+        def drop_zeros(rows: slice) -> None:
+            old, new = (slice(each[rows.start], each[rows.stop]) for each in (self.indptr, ends))
+            _kernels.thinning.drop_zeros(indices[old], values[old], genes[new], kept[new])
+
+        workers.map(drop_zeros, self.spans(self.n_cells))
+        return sparse.csr_matrix((kept, genes, ends), (self.n_cells, self.n_genes))
+
+    def take(self, cells: Array, genes: Array, workers: Workers | None = None) -> sparse.csr_matrix:
+        """Return a copy of the given cells and genes."""
+        return self.rows(cells, genes).to_csr()
+
+    def as_csr(self) -> sparse.csr_matrix:
         """Return the whole matrix, without a copy if it is sparse."""
         if self.indices is None:
-            return self.take(np.arange(self.n_cells), np.arange(self.n_genes), workers)
+            return self.take(np.arange(self.n_cells), np.arange(self.n_genes))
         arrays = self.data, self.indices, self.indptr
         return sparse.csr_matrix(arrays, (self.n_cells, self.n_genes))
 
@@ -165,13 +186,4 @@ class CountMatrix:
 
     def block(self, cells: Array, genes: Array, dtype: type = np.float32) -> Block:
         """Return the given cells and genes, in the given orders, gene by gene."""
-        # In parts, so that Ctrl-C is heard when these are all the cells.
-        parts = {run.start: self.rows(cells[run], genes) for run in self.spans(len(cells))}
-        sizes = np.zeros(self.n_genes, np.int64)
-        for rows in parts.values():
-            _kernels.counts.count_entries(*rows[:4], sizes)
-        block = Block.empty(np.concatenate([[0], np.cumsum(sizes[genes])]), dtype)
-        ends = block.starts[:-1].copy()
-        for first, rows in parts.items():
-            _kernels.counts.list_entries(*rows, first, ends, block.cells, block.counts)
-        return block
+        return Block.from_csr(self.take(cells, genes), dtype)

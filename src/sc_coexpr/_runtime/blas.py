@@ -31,7 +31,7 @@ def one_blas_thread() -> Iterator[None]:
 
 
 def product(left: Array, right: Array, workers: Workers) -> Array:
-    """Return ``left @ right``, shared among `workers` in fixed bands of rows."""
+    """Return ``left @ right``, in runs of 256 rows however many `workers` there are."""
     out = np.empty((len(left), right.shape[1]), left.dtype)
     workers.map(lambda rows: np.matmul(left[rows], right, out=out[rows]), spans(len(left), 256))
     return out

@@ -15,6 +15,9 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _SECONDS_BEFORE_BAR = 2.0
+"""A bar that vanishes sooner than it can be read is only flicker."""
+_MOST_AHEAD = 8
+"""The most results that `Workers.stream` holds at once, so that memory does not grow with cores."""
 
 
 def spans(length: int, most: int) -> list[slice]:
@@ -92,7 +95,7 @@ class Workers:
         self, function: Callable[[Task], Result], tasks: Sequence[Task], label: str
     ) -> Iterator[Result]:
         """Yield results in order, computing a few at a time so that few are in memory."""
-        ahead = min(self.n_jobs, 8)
+        ahead = min(self.n_jobs, _MOST_AHEAD)
         for first in range(0, len(tasks), ahead):
             batch = self.map(function, tasks[first : first + ahead])
             for done, result in enumerate(batch, first + 1):

@@ -4,11 +4,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from ... import _kernels
 from ..._counts.chunked import ChunkedMatrix
-from ..._counts.lazy import from_row_chunks
 from ..._counts.matrix import CountMatrix
 from ..._runtime.types import Array, Matrix
 from ..._runtime.workers import Workers, spans
@@ -30,6 +28,7 @@ def _largest_effects(design: Array, effects: Array) -> Array:
     """Return each gene's largest X B, or NaN if it has no effect."""
     affected, rows = np.flatnonzero(effects.any(axis=1)), np.unique(design, axis=0)
     largest = np.full(len(effects), np.nan)
+    # A run of genes at a time, so that X B takes 32 MB at most.
     for part in spans(len(affected), (1 << 22) // len(rows)):
         largest[affected[part]] = np.einsum("gk,ik->gi", effects[affected[part]], rows).max(axis=1)
     return largest
@@ -46,14 +45,8 @@ def thin(
     effects = np.zeros((n_genes, 0)) if thinning.effects is None else thinning.effects
     design, effects = (np.array(each, np.float64, order="C") for each in (design, effects))
     offset = _largest_effects(design, effects) if effects.any() else np.full(n_genes, np.nan)
-    rows_of = partial(_thin_rows, seed, gene_keep, effects, offset)
-    if isinstance(counts, CountMatrix):
-        return rows_of(counts, 0, cell_keep, design, workers)
-    arguments = {
-        k: (rows.start, cell_keep[rows], design[rows]) for k, rows in enumerate(counts.rows)
-    }
-    chunks = counts.tasks(rows_of, arguments)
-    return from_row_chunks(chunks, counts.rows, n_genes, chunks[0][:0, :0].compute())
+    thin_rows = partial(_thin_rows, seed, gene_keep, effects, offset)
+    return counts.transform(thin_rows, workers, cell_keep, design)
 
 
 def _thin_rows(
@@ -67,15 +60,14 @@ def _thin_rows(
     design: Array,
     workers: Workers,
 ) -> Matrix:
-    n_cells, _ = shape = counts.n_cells, counts.n_genes
-    indptr, indices, data = counts.indptr, counts.indices, counts.data
-    out, sizes, runs = np.empty_like(data), np.zeros(n_cells + 1, np.int64), counts.spans(n_cells)
+    """Thin counts in memory, whose first row is cell `first_cell` of the whole matrix."""
+    out, sizes = np.empty_like(counts.data), np.zeros(counts.n_cells + 1, np.int64)
 
     def draw(rows: slice) -> None:
         _kernels.thinning.thin_rows(
-            indptr[rows.start :],
-            indices,
-            data,
+            counts.indptr[rows.start :],
+            counts.indices,
+            counts.data,
             np.uint64(seed),
             first_cell + rows.start,
             cell_keep[rows],
@@ -87,18 +79,8 @@ def _thin_rows(
             sizes[1:][rows],
         )
 
-    workers.map(draw, runs, "thinning")
-    if indices is None:
-        return out.reshape(shape)
-    ends = sizes.cumsum()
-    kept_indices, kept = np.empty(ends[-1], indices.dtype), np.empty(ends[-1], data.dtype)
-
-    def compress(rows: slice) -> None:
-        old, new = (slice(each[rows.start], each[rows.stop]) for each in (indptr, ends))
-        _kernels.thinning.drop_zeros(indices[old], out[old], kept_indices[new], kept[new])
-
-    workers.map(compress, runs)
-    return sparse.csr_matrix((kept, kept_indices, ends), shape=shape)
+    workers.map(draw, counts.spans(counts.n_cells), "thinning")
+    return counts.with_values(out, sizes.cumsum(), workers)
 
 
 def balanced_groups(n_samples: int, rng: np.random.Generator) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from ... import _kernels
-from ..._counts.lazy import from_row_chunks
+from ..._counts.tasks import lazy_matrix, shared
 from ..._kernels import PANEL
 from ..._pairs.matrix import aligned, as_panels, n_panels
 from ..._runtime.memory import require_memory
@@ -19,6 +19,7 @@ from .margins import convert_correlation, log_levels
 from .nearest import repair
 
 _ENTRIES_PER_TASK = 1 << 20
+"""Counts that one task draws: some 10 ms of work, so that Ctrl-C is heard."""
 _LARGEST = np.iinfo(np.int32).max
 
 
@@ -40,10 +41,10 @@ class Copula:
         pearson: bool = False,
     ) -> None:
         self.mean, self.shape, self.correlated = mean, shape, correlated
-        self._levels = log_levels(shape)
-        levels = self._levels[correlated]
+        self._log_quantiles = log_levels(shape)
+        quantiles = self._log_quantiles[correlated]
         if pearson:
-            requested = convert_correlation(requested, levels, workers, invert=True)
+            requested = convert_correlation(requested, quantiles, workers, invert=True)
         copula, factor = repair(requested, workers)
         change = np.abs(copula - requested)
         self.repair = {
@@ -52,7 +53,7 @@ class Copula:
         }
         self.nonzero = requested != 0
         self.true_copula = copula.astype(np.float32)
-        self.true_coexpr = convert_correlation(copula, levels, workers, invert=False)
+        self.true_coexpr = convert_correlation(copula, quantiles, workers, invert=False)
         self._factor = as_panels(factor.T)
         self._order = np.concatenate([correlated, np.delete(np.arange(len(mean)), correlated)])
 
@@ -61,7 +62,7 @@ class Copula:
         part, genes = copy.copy(self), self.correlated
         part.mean = self.mean[genes]
         part.shape = self.shape[genes]
-        part._levels = self._levels[genes]
+        part._log_quantiles = self._log_quantiles[genes]
         part.correlated = part._order = np.arange(len(genes))
         return part
 
@@ -95,7 +96,7 @@ class Copula:
 
         def draw(run: slice) -> list[tuple[Array, Array]]:
             counts, parts = aligned((n_genes, PANEL), np.int32), []
-            model = self.mean, self._levels, self._factor, self._order
+            model = self.mean, self._log_quantiles, self._factor, self._order
             for first in firsts[run]:
                 cells, rng = slice(first, first + PANEL), streams[(first_cell + first) // PANEL]
                 largest = _kernels.copula.draw_cells(
@@ -124,16 +125,12 @@ class Copula:
         matrix = sparse.csr_matrix((data, indices, indptr.cumsum()), shape=(n_cells, n_genes))
         return matrix, expression
 
-    def _chunk(self, depth: Array, streams: Streams, first_cell: int) -> sparse.csr_matrix:
+    def _draw_chunk(self, depth: Array, streams: Streams, first_cell: int) -> sparse.csr_matrix:
         return run_single_threaded(partial(self.draw, first_cell=first_cell), depth, streams)[0]
 
     def draw_lazily(self, depth: Array, streams: Streams, chunk_size: int) -> Matrix:
         """Return the same counts as `draw`, as a dask array. Chunks are whole runs of `PANEL`."""
-        from dask import delayed
-
-        size, sent = n_panels(chunk_size) * PANEL, delayed(self, traverse=False)
+        size, copula = n_panels(chunk_size) * PANEL, shared(self)
         rows = [slice(k, min(k + size, len(depth))) for k in range(0, len(depth), size)]
-        chunks = [delayed(Copula._chunk)(sent, depth[own], streams, own.start) for own in rows]
-        return from_row_chunks(
-            chunks, rows, len(self.mean), sparse.csr_matrix((0, 0), dtype=np.int32)
-        )
+        chunks = [copula.then(Copula._draw_chunk, depth[run], streams, run.start) for run in rows]
+        return lazy_matrix(chunks, rows, sparse.csr_matrix((0, len(self.mean)), dtype=np.int32))
