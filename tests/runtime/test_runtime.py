@@ -1,15 +1,18 @@
 """Threads, forks, interrupts, imports and the compile cache."""
 
+import io
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import numpy as np
 import pytest
 from helpers import assert_same, network, simulate
 
 import sc_coexpr as scx
+from sc_coexpr._kernels.jit import kernel
 from sc_coexpr._runtime import workers as _workers
 from sc_coexpr.stats.network import finish as _network
 
@@ -61,12 +64,22 @@ def test_an_interrupted_call_writes_nothing(adata, method, monkeypatch):
 
 def test_only_slow_work_shows_a_bar(monkeypatch, capsys):
     adata = simulate(100, 300)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setattr(_workers, "_SECONDS_BEFORE_BAR", 1e9)
     scx.tl.coexpression(adata)
     assert capsys.readouterr() == ("", "")
     monkeypatch.setattr(_workers, "_SECONDS_BEFORE_BAR", 0)
     scx.tl.coexpression(adata, n_jobs=1)
     assert "finishing pairs" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("module", "shown"), [("io", False), ("ipykernel.iostream", True)])
+def test_a_bar_shows_in_a_notebook_and_not_in_a_log(module, shown, monkeypatch):
+    stream = type("Stream", (io.StringIO,), {"__module__": module})()
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setattr(_workers, "_SECONDS_BEFORE_BAR", 0)
+    scx.tl.coexpression(simulate(100, 300), n_jobs=1)
+    assert bool(stream.getvalue()) == shown
 
 
 def test_import_loads_nothing_heavy():
@@ -83,6 +96,40 @@ def test_runs_with_nowhere_to_cache():
     code = "import sc_coexpr as scx; print(scx.stats.kendall_tau([[1, 1], [2, 3]])[0, 1])"
     # This locator serves only notebook cells, so numba finds no place for a cache.
     assert python(code, NUMBA_CACHE_LOCATOR_CLASSES="IPythonCacheLocator") == "1.0"
+
+
+def overwrite_the_middle(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 4 : len(data) // 2] = bytes(len(data) // 2 - len(data) // 4)
+    path.write_bytes(data)
+
+
+def block_with_a_folder(path):
+    """Make a file unreadable and unwritable, even to root."""
+    path.unlink()
+    path.mkdir()
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+@pytest.mark.parametrize(
+    "harm", [lambda path: path.write_bytes(b""), overwrite_the_middle, block_with_a_folder]
+)
+def test_a_broken_cache_file_is_compiled_again(suffix, harm, tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+
+    def comes_from_the_cache():
+        def double(x):
+            return 2 * x
+
+        compiled = kernel(double)
+        assert compiled(21) == 42
+        return bool(compiled.stats.cache_hits)
+
+    assert [comes_from_the_cache(), comes_from_the_cache()] == [False, True]
+    (path,) = tmp_path.rglob(f"*.{suffix}")
+    harm(path)
+    assert not comes_from_the_cache()
+    assert comes_from_the_cache() == path.is_file()
 
 
 def test_kernels_for_a_cpu_with_few_registers(tmp_path):

@@ -1,6 +1,7 @@
 """A pool of threads that runs kernels on fixed pieces of work, with a progress bar."""
 
 import copy
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -33,6 +34,12 @@ def _usable_cores() -> int:
     return cpu_count()
 
 
+def _is_watched() -> bool:
+    """Tell whether stderr is a terminal or a notebook. In a log, each redrawn bar would stay."""
+    in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
+    return in_notebook or (hasattr(sys.stderr, "isatty") and sys.stderr.isatty())
+
+
 class Workers:
     """Threads for the length of one call.
 
@@ -49,7 +56,7 @@ class Workers:
             )
         self.n_jobs = int(n_jobs)
         self._pool = ThreadPoolExecutor(self.n_jobs, thread_name_prefix="sc_coexpr")
-        self._started = np.inf if quiet else time.monotonic()
+        self._started = np.inf if quiet or not _is_watched() else time.monotonic()
         self._bar: Any = None
         self._label = ""
         self.cleanup = ExitStack()
