@@ -9,8 +9,8 @@ from scipy import sparse
 from .._runtime.types import Array, Matrix
 from .._runtime.workers import Workers, run_single_threaded
 from .matrix import Block, CountMatrix
-from .runners import Copier, Runner, dask_runner
-from .sources import dask_chunks, dataset_chunks, is_dask
+from .runners import Copier
+from .sources import open_chunks
 from .tasks import Task, lazy_matrix
 
 
@@ -29,10 +29,7 @@ class ChunkedMatrix:
     def __init__(self, matrix: Matrix, workers: Workers) -> None:
         self.source, self.dtype = matrix, matrix.dtype
         self.n_cells, self.n_genes = matrix.shape
-        self.runner = dask_runner() if is_dask(matrix) else Runner()
-        chunks = dask_chunks(matrix) if is_dask(matrix) else dataset_chunks(matrix, workers)
-        self._rows, self._slow = chunks.rows, chunks.slow
-        self._chunks = [read.then(CountMatrix) for read in chunks.tasks]
+        self.runner, (self._rows, self._chunks, self._slow) = open_chunks(matrix, workers)
 
     def load(self, chunk: int) -> sparse.csr_matrix:
         """Return one chunk."""

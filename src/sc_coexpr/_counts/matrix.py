@@ -9,6 +9,7 @@ from scipy import sparse
 from .. import _kernels
 from .._runtime.types import Array, Matrix
 from .._runtime.workers import Workers, spans
+from .damage import check_structure
 
 _ENTRIES_PER_TASK = 1 << 19
 """About a millisecond of work: enough to hide the cost of a call, and to share among threads."""
@@ -76,23 +77,25 @@ def _readable(data: Array) -> Array:
 
 
 def by_rows(matrix: Matrix, workers: Workers) -> Matrix:
-    """Convert a sparse matrix to CSR, on another thread so that Ctrl-C is heard."""
-    return workers.wait_for(matrix.tocsr) if sparse.issparse(matrix) else matrix
+    """Convert a CSC matrix to CSR, on another thread so that Ctrl-C is heard."""
+    if getattr(matrix, "format", "") != "csc":
+        return matrix
+    check_structure(matrix)
+    return workers.wait_for(matrix.tocsr)
 
 
 class CountMatrix:
     """A dense or sparse matrix of cells by genes, which is read and never written.
 
-    One that is `checked` was made by this package, and is known to store no entry twice.
+    One that is `checked` is known to be undamaged, and to store no entry twice.
     """
 
     def __init__(self, matrix: Matrix, *, checked: bool = False) -> None:
         self.n_cells, self.n_genes = matrix.shape
         if sparse.issparse(matrix):
+            repeats = not checked and check_structure(matrix)
             matrix = matrix.tocsr()
-            if not checked and _kernels.counts.has_repeats(
-                matrix.indptr, matrix.indices, self.n_genes
-            ):
+            if repeats:
                 matrix = matrix.astype(np.float64, copy=True)
                 matrix.sum_duplicates()
             indptr, self.indices, data = matrix.indptr, matrix.indices, matrix.data

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._runtime.types import Array
 from .._runtime.workers import Result, Workers, run_single_threaded, spans
+from .damage import reading
 from .matrix import CountMatrix
 from .spill import Packed, Piece, Spill, join, merge
 from .sums import Sums, add_up
@@ -135,7 +136,9 @@ def _collect(futures: list[Any], workers: Workers, label: str) -> Iterator[Any]:
     total = len(futures)
     try:
         while futures:
-            yield futures.pop(0).result()
+            with reading():
+                result = futures.pop(0).result()
+            yield result
             workers.show(label, total - len(futures), total)
     finally:
         futures.clear()

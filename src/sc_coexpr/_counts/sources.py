@@ -8,8 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from .._runtime.types import Array, Matrix
-from .._runtime.workers import Workers, spans
-from .damage import reading
+from .._runtime.workers import Workers, run_single_threaded, spans
+from .damage import check_indptr, check_stored, check_structure, reading
+from .matrix import CountMatrix
+from .runners import Runner, dask_runner
 from .spill import Spill
 from .tasks import FromDask, Task
 
@@ -23,7 +25,7 @@ class Chunks(NamedTuple):
     """Runs of cells, and the task that reads each."""
 
     rows: list[slice]
-    tasks: list[Task[Matrix]]
+    tasks: list[Task[CountMatrix]]
     slow: bool
     """Whether reading them again takes longer than reading a working copy would."""
 
@@ -44,53 +46,80 @@ def as_matrix(values: Any, name: str) -> Matrix:
     """Return what a user passed for a matrix as a sparse one or an array."""
     if hasattr(values, "obs_names"):
         raise TypeError(f"{name} must be a matrix, not an AnnData. Pass its .X, or a layer.")
-    values = in_memory(values)
-    return values if sparse.issparse(values) else np.asarray(values)
+    if hasattr(values, "group") or (is_dask(values) and sparse.issparse(values._meta)):
+        return run_single_threaded(_load_sparse, values)
+    if sparse.issparse(values):
+        check_structure(values)
+        return values
+    with reading():
+        return np.asarray(in_memory(values))
+
+
+def _load_sparse(matrix: Matrix, workers: Workers) -> sparse.csr_matrix:
+    runner, chunks = open_chunks(matrix, workers)
+    tasks = [task.then(CountMatrix.as_csr) for task in chunks.tasks]
+    return sparse.vstack(list(runner.results(tasks, workers, "")), "csr")
+
+
+def open_chunks(matrix: Matrix, workers: Workers) -> tuple[Runner, Chunks]:
+    """Cut up a dask array or a dataset on disk, and say where its tasks are to run."""
+    if is_dask(matrix):
+        return dask_runner(), _dask_chunks(matrix)
+    return Runner(), _dataset_chunks(matrix, workers)
 
 
 def _runs(n_rows: int, n_entries: int) -> list[slice]:
     return spans(n_rows, _ENTRIES_PER_CHUNK * n_rows // max(n_entries, 1))
 
 
-def _dense_rows(dataset: Any, rows: slice) -> Array:
-    with reading(dataset.file):
-        return dataset[rows]
+def _dense_rows(dataset: Any, rows: slice) -> CountMatrix:
+    with reading(dataset):
+        return CountMatrix(dataset[rows])
 
 
-def _sparse_rows(group: Any, indptr: Array, width: int, rows: slice) -> sparse.csr_matrix:
+def _sparse_rows(arrays: list[Any], indptr: Array, width: int, rows: slice) -> CountMatrix:
     # Read from the arrays themselves: anndata's indexing holds the GIL for longer than they take.
     ends = indptr[rows.start : rows.stop + 1]
-    with reading(group.file):
-        data, indices = (group[name][ends[0] : ends[-1]] for name in ("data", "indices"))
-    return sparse.csr_matrix((data, indices, ends - ends[0]), (len(ends) - 1, width))
+    with reading(arrays[0]):
+        data, indices = (array[ends[0] : ends[-1]] for array in arrays)
+    return _assemble([[sparse.csr_matrix((data, indices, ends - ends[0]), (len(ends) - 1, width))]])
 
 
-def _transpose(columns: list[Task[Matrix]], rows: list[slice], workers: Workers) -> Chunks:
+def _transpose(columns: list[Task[CountMatrix]], rows: list[slice], workers: Workers) -> Chunks:
     """Copy runs of genes to a working file, cut so that they can be read as runs of cells."""
     spill = Spill(workers)
 
-    def cut(read: Task[Matrix]) -> list[Task[Matrix]]:
-        by_cell = read.run().T.tocsr()
+    def cut(read: Task[CountMatrix]) -> list[Task[Matrix]]:
+        by_cell = read.run().as_csr().T.tocsr()
         return [spill.put(by_cell[run]) for run in rows]
 
+    def side_by_side(*pieces: Matrix) -> CountMatrix:
+        return CountMatrix(sparse.hstack(pieces, "csr"), checked=True)
+
     cuts = zip(*workers.stream(cut, columns, "sorting counts by cell"), strict=True)
-    return Chunks(rows, [Task(lambda *own: sparse.hstack(own, "csr"), *own) for own in cuts], False)
+    return Chunks(rows, [Task(side_by_side, *pieces) for pieces in cuts], slow=False)
 
 
-def dataset_chunks(dataset: Any, workers: Workers) -> Chunks:
-    """Cut up an HDF5 dataset, or one of anndata's sparse ones."""
-    n_cells, n_genes = dataset.shape
+def _is_compressed(array: Any) -> bool:
+    """Tell whether an HDF5 dataset is compressed. zarr's arrays nearly always are."""
+    return getattr(array, "compression", "zarr") is not None
+
+
+def _dataset_chunks(dataset: Any, workers: Workers) -> Chunks:
+    """Cut up an HDF5 or zarr array, or one of anndata's sparse datasets."""
     if not hasattr(dataset, "group"):
-        rows = _runs(n_cells, dataset.size)
+        rows = _runs(dataset.shape[0], dataset.size)
         tasks = [Task(partial(_dense_rows, dataset, run)) for run in rows]
-        return Chunks(rows, tasks, dataset.compression is not None)
-    group = dataset.group
-    with reading(group.file):
-        indptr, compressed = group["indptr"][:], group["data"].compression is not None
-    rows = _runs(n_cells, int(indptr[-1]))
-    read = partial(_sparse_rows, group, indptr, n_genes if dataset.format == "csr" else n_cells)
-    if dataset.format == "csr":
-        return Chunks(rows, [Task(partial(read, run)) for run in rows], compressed)
+        return Chunks(rows, tasks, _is_compressed(dataset))
+    group, by_cell = dataset.group, dataset.format == "csr"
+    length, width = dataset.shape if by_cell else dataset.shape[::-1]
+    with reading(group):
+        indptr, data, indices = group["indptr"][:], group["data"], group["indices"]
+    check_indptr(indptr, length, indices.size, data.size)
+    rows = _runs(dataset.shape[0], int(indptr[-1]))
+    read = partial(_sparse_rows, [data, indices], indptr.astype(np.int64), width)
+    if by_cell:
+        return Chunks(rows, [Task(partial(read, run)) for run in rows], _is_compressed(data))
     # Genes differ far more than cells in their non-zeros, so they are cut by those.
     columns = _runs_up_to(indptr, _ENTRIES_PER_CHUNK)
     return _transpose([Task(partial(read, run)) for run in columns], rows, workers)
@@ -102,13 +131,16 @@ def _runs_up_to(bounds: Array, size: int) -> list[slice]:
     return [slice(*run) for run in pairwise([*firsts, len(bounds) - 1])]
 
 
-def _assemble(blocks: list[list[Matrix]]) -> Matrix:
-    if len(blocks) == len(blocks[0]) == 1:
-        return blocks[0][0]
-    return sparse.bmat(blocks, "csr") if sparse.issparse(blocks[0][0]) else np.block(blocks)
+def _assemble(blocks: list[list[Matrix]]) -> CountMatrix:
+    """Check a grid of blocks that were just read, and join them."""
+    first, is_lone = blocks[0][0], len(blocks) == len(blocks[0]) == 1
+    if not sparse.issparse(first):
+        return CountMatrix(first if is_lone else np.block(blocks))
+    repeats = [check_stored(block) for row in blocks for block in row]
+    return CountMatrix(first if is_lone else sparse.bmat(blocks, "csr"), checked=not any(repeats))
 
 
-def dask_chunks(matrix: Matrix) -> Chunks:
+def _dask_chunks(matrix: Matrix) -> Chunks:
     """Cut up a dask array into whole rows of its blocks."""
     bounds, blocks = np.cumsum([0, *matrix.chunks[0]]), matrix.to_delayed()
     runs = _runs_up_to(bounds, _LEAST_ROWS)

@@ -38,18 +38,26 @@ def read_row(
 
 
 @kernel
-def has_repeats(indptr: Array, indices: Array, n_columns: int) -> bool:
-    """Tell whether some row stores a column twice."""
+def inspect_indices(indptr: Array, indices: Array, n_columns: int) -> tuple[bool, int, int]:
+    """Return whether all indices are columns, how many repeat in their row, and how many are 0s.
+
+    The last number counts among the repeats. `indptr` is trusted, and `indices` are not.
+    """
     last_row = np.full(n_columns, -1)
-    repeats = 0
+    repeats = in_first = 0
     for row in range(len(indptr) - 1):
         start, stop, descents = indptr[row], indptr[row + 1], 0
         for entry in range(start + 1, stop):
             descents += indices[np.uint64(entry)] <= indices[np.uint64(entry - 1)]
-        for entry in range(start, stop if descents else start):
-            repeats += last_row[indices[entry]] == row
-            last_row[indices[entry]] = row
-    return repeats > 0
+        # If a row's indices ascend, its first and last are all that need a look.
+        for entry in range(start, stop, 1 if descents else max(stop - start - 1, 1)):
+            column = indices[np.uint64(entry)]
+            if column < 0 or column >= n_columns:
+                return False, 0, 0
+            if last_row[np.uint64(column)] == row:
+                repeats, in_first = repeats + 1, in_first + (column == 0)
+            last_row[np.uint64(column)] = row
+    return True, repeats, in_first
 
 
 @kernel
