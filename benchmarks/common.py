@@ -1,4 +1,4 @@
-"""Timing, memory and calls to R, for the scripts in this folder."""
+"""Real cells, timing, memory and calls to R, for the scripts in this folder."""
 
 import os
 import shutil
@@ -6,9 +6,34 @@ import subprocess
 import time
 import tracemalloc
 
+import anndata as ad
 import numpy as np
 import pandas as pd
 from scipy import sparse
+
+REAL_TYPES = [
+    ("pbmc3k", "Naive CD4 T"),
+    ("pbmc3k", "Memory CD4 T"),
+    ("pbmc3k", "CD14+ Mono"),
+    ("pbmc3k", "B"),
+    ("kang_ifnb_2800", "CD14 Mono", "ctrl"),
+    ("kang_ifnb_2800", "CD14 Mono", "stim"),
+    ("kang_ifnb_2800", "CD4 Naive T"),
+    ("velmeshev_asd", "Microglia"),
+    ("velmeshev_asd", "AST-FB"),
+    ("velmeshev_asd", "Endothelial"),
+]
+
+
+def real_cells(folder, name, cell_type=None, condition=None):
+    cells = ad.read_h5ad(folder / f"{name}.h5ad")
+    for column, value in (("cell_type", cell_type), ("condition", condition)):
+        cells = cells if value is None else cells[cells.obs[column] == value]
+    return cells.copy()
+
+
+def upper(matrix):
+    return np.asarray(matrix)[~np.tri(len(matrix), dtype=bool)]
 
 
 def best_time(function, repeats=5):

@@ -12,14 +12,15 @@ _STRIP = 16
 def write_mirrored(out: Array, rows: Array, row: int, column: int, tile: Array) -> None:
     """Write the part of `tile` on or below the diagonal at (`row`, `column`), and its mirror."""
     height, width = tile.shape
+    mirrored = min(height, out.shape[1] - row)
     for j in range(height):
         target = out[rows[row + j], column:]
         for k in range(min(width, row + j - column + 1)):
             target[k] = tile[j, k]
-    for first in range(0, height if row < out.shape[1] else 0, _STRIP):
+    for first in range(0, mirrored, _STRIP):
         for k in range(width):
             target = out[rows[column + k], row:]
-            for j in range(max(first, column + k - row), min(first + _STRIP, height)):
+            for j in range(max(first, column + k - row), min(first + _STRIP, mirrored)):
                 target[np.uint64(j)] = tile[np.uint64(j), k]
 
 
@@ -35,11 +36,20 @@ def reorder_columns(block: Array, source: Array) -> None:
 
 
 @kernel
-def round_and_tally(z: Array, genes: Array, has_row: Array, step: float, tally: Array) -> None:
-    """Round rows of `z` to multiples of `step`, and count the sizes of their distinct pairs.
+def round_and_tally(
+    z: Array,
+    genes: Array,
+    has_row: Array,
+    step: float,
+    surprisal: Array | None,
+    weights: Array | None,
+    tally: Array,
+) -> None:
+    """Round rows of `z` to multiples of `step`, and count their distinct pairs by evidence.
 
-    The rows are those of `genes`. A pair of two genes that have a row counts in the later one's.
-    The last bin takes all sizes beyond it.
+    That is the size in steps; or its `surprisal` plus the two genes' `weights`. The last bin takes
+    all beyond it. The rows are those of `genes`, and a pair of two genes that have a row counts in
+    the later one's.
     """
     bins = np.empty(z.shape[1], np.uint32)
     scale, last, every = np.float32(1 / step), np.float32(len(tally) - 1), has_row.all()
@@ -48,7 +58,12 @@ def round_and_tally(z: Array, genes: Array, has_row: Array, step: float, tally: 
             steps = np.rint(z[j, k] * scale)
             z[j, k] = steps * np.float32(step)
             bins[k] = np.int32(abs(steps) if abs(steps) < last else last)
+        stop = genes[j] if every else len(bins)
+        if surprisal is not None and weights is not None:
+            own = weights[genes[j]]
+            for k in range(stop):
+                bins[k] = min(max(surprisal[bins[k]] + own + weights[k], 0), len(tally) - 1)
         for k in range(genes[j]):
             tally[bins[k]] += 1
-        for k in range(genes[j], 0 if every else len(bins)):
+        for k in range(genes[j], stop):
             tally[bins[k]] += not has_row[k]

@@ -51,11 +51,11 @@ def _deviate(p: float) -> float:
 
 
 @kernel
-def skewed_z(total: Array, variance: Array, third: Array, eighth: Array, floor: float) -> None:
-    """Replace each `total` by its z, as `permutation_test` defines it. The moments are spoilt."""
+def skewed_z(total: Array, plain: Array, variance: Array, third: Array, eighth: Array) -> None:
+    """Replace each `total` by its z, and write its t to `plain`. The moments are spoilt."""
     one, sixth = np.float32(1), np.float32(1 / 6)
     for k in range(len(total)):
-        scale = one / np.sqrt(variance[k] + np.float32(floor))
+        scale = one / np.sqrt(variance[k])
         size, sign = abs(total[k]) * scale, np.copysign(one, total[k])
         skew = max(sign * third[k] * scale * scale * scale, np.float32(0))
         z = size * cube_root_ratio(one + np.float32(0.5) * skew * size) + skew * sixth
@@ -66,7 +66,7 @@ def skewed_z(total: Array, variance: Array, third: Array, eighth: Array, floor: 
         square, share = scale * scale, np.float32(0.8) * z / size
         high, cube = eighth[k] * (square * square) * (square * square), share * share * share
         doubtful = (z > np.float32(1.88)) & (high * cube * cube > one)
-        total[k], eighth[k] = sign * z, high
+        total[k], plain[k], eighth[k] = sign * z, sign * size, high
         variance[k] = size if doubtful else np.float32(0)
     for k in range(len(total)):
         if variance[k] > 0:

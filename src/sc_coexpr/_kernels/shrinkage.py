@@ -1,4 +1,4 @@
-"""Pairs on a grid of noise level and of size in units of that noise."""
+"""Pairs on a grid of noise and of size in units of that noise."""
 
 import numpy as np
 
@@ -14,30 +14,30 @@ def _place(size: np.float32) -> np.float32:
 
 
 @kernel
-def tally_pairs(t: Array, row_levels: Array, levels: Array, lower_only: bool, tally: Array) -> None:
-    """Count the pairs into ``tally[level, size]``; a pair's level is the sum of its genes'."""
-    half, bins = np.float32(0.5), np.empty(len(levels), np.uint32)
+def tally_pairs(t: Array, row_steps: Array, steps: Array, lower_only: bool, tally: Array) -> None:
+    """Count the pairs into ``tally[step, size]``; a pair's step of noise is the sum of its genes'."""
+    half, bins = np.float32(0.5), np.empty(len(steps), np.uint32)
     flat = tally.ravel()
     for j in range(len(t)):
-        own = row_levels[j]
+        own = row_steps[j]
         for k in range(len(bins)):
-            level, size = np.int32(own + levels[k] + half), np.int32(_place(abs(t[j, k])) + half)
-            bins[k] = level * SIZE_BINS + size
+            step, size = np.int32(own + steps[k] + half), np.int32(_place(abs(t[j, k])) + half)
+            bins[k] = step * SIZE_BINS + size
         for k in range(j if lower_only else len(bins)):
             flat[bins[k]] += 1
 
 
 @kernel
-def scale_pairs(t: Array, row_levels: Array, levels: Array, factors: Array) -> None:
+def scale_pairs(t: Array, row_steps: Array, steps: Array, factors: Array) -> None:
     """Multiply each `t` by its factor, interpolated in a table that is laid out as the tally is."""
     one = np.uint32(1)
     for j in range(len(t)):
-        own = row_levels[j]
-        for k in range(len(levels)):
-            x, y = own + levels[k], _place(abs(t[j, k]))
-            level, size = np.uint32(np.int32(x)), np.uint32(np.int32(y))
-            x, y = x - np.float32(level), y - np.float32(size)
-            low = factors[level, size] + y * (factors[level, size + one] - factors[level, size])
-            high = factors[level + one, size]
-            high += y * (factors[level + one, size + one] - high)
+        own = row_steps[j]
+        for k in range(len(steps)):
+            x, y = own + steps[k], _place(abs(t[j, k]))
+            step, size = np.uint32(np.int32(x)), np.uint32(np.int32(y))
+            x, y = x - np.float32(step), y - np.float32(size)
+            low = factors[step, size] + y * (factors[step, size + one] - factors[step, size])
+            high = factors[step + one, size]
+            high += y * (factors[step + one, size + one] - high)
             t[j, k] *= low + x * (high - low)

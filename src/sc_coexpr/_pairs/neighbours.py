@@ -57,22 +57,32 @@ def compare_neighbours(
     per_cell: CellData,
     usable: Array,
     workers: Workers,
+    *,
+    leading_only: bool,
 ) -> NeighbourSums:
     """Compare count / depth between neighbours in a batch.
 
     A sign's weight in the score is a tenth, plus the gap between the two counts' `bin_scores`.
+    With `leading_only`, concordant couples are counted only among the layout's leading genes.
     """
-    add = partial(_part_sums, layout, bin_scores[layout.order], usable)
+    counted = Layout(np.arange(layout.n_leading)) if leading_only else layout
+    add = partial(_part_sums, layout, counted, bin_scores[layout.order], usable)
     return cells.add_up(add, workers, "summing pairs", *per_cell)
 
 
 def _part_sums(
-    layout: Layout, bin_scores: Array, usable: Array, part: Part, workers: Workers, *per_cell: Array
+    layout: Layout,
+    counted: Layout,
+    bin_scores: Array,
+    usable: Array,
+    part: Part,
+    workers: Workers,
+    *per_cell: Array,
 ) -> NeighbourSums:
     n_genes, data = len(layout.order), CellData(*per_cell)
     totals = np.zeros((n_panels(n_genes), len(usable), 2, PANEL), np.int64)
     powers = StratumPowers(n_genes, usable)
-    sums = NeighbourSums(PairMatrix(layout), PairMatrix(layout), powers, totals)
+    sums = NeighbourSums(PairMatrix(counted), PairMatrix(layout), powers, totals)
     for run, block in part.blocks(workers, "summing pairs", layout.order, WINDOW):
         _add_block(sums, bin_scores, run, block, data, workers)
     return sums

@@ -10,6 +10,7 @@ from .._counts.matrix import Block
 from .._kernels import PANEL
 from .._runtime.types import Array
 from .._runtime.workers import Workers, spans
+from .matrix import n_panels
 from .tiles import Layout, Tile
 
 _ENTRIES_PER_TASK = 1 << 20
@@ -34,7 +35,7 @@ class PairMatrix:
     def add_dense(self, panel: int, left: Array, right: Array) -> None:
         """Add the products of the panel `right` with those of the leading panels `left`."""
         if (first := panel * PANEL) < self.layout.width and panel < len(left):
-            squares = np.matmul(left[panel:].swapaxes(1, 2), right)
+            squares = np.matmul(left[panel : n_panels(len(self.order))].swapaxes(1, 2), right)
             _kernels.products.add_squares(self.values, self.order[first:], first, squares)
 
     def add_listed(
@@ -55,35 +56,26 @@ class PairMatrix:
             self.values, self.order, tile.rows.start, tile.columns.start, values
         )
 
-    def result(self, workers: Workers) -> Array:
-        """Return the matrix in the caller's order, once every tile has been set.
+    def write(self, tile: Tile, values: Array, diagonal: float) -> None:
+        """Set a tile of results, in which a gene with itself has the value `diagonal`."""
+        if tile.on_diagonal:
+            np.fill_diagonal(values, diagonal)
+        self[tile] = values
+
+    def result(self, workers: Workers, kept: Array | None = None) -> Array:
+        """Return the matrix of the `kept` genes in the caller's order, once every tile is set.
 
         With targets, it has their rows alone.
         """
+        genes = np.arange(len(self.order)) if kept is None else np.flatnonzero(kept)
         if n_targets := self.layout.n_targets:
-            return np.ascontiguousarray(self.values[:, np.argsort(self.order[:n_targets])].T)
+            return self.values[:, np.argsort(self.order[:n_targets])].T.take(genes, axis=1)
         source = np.argsort(self.order).astype(np.uint32)
+        if len(genes) < len(source):
+            return self.values[np.ix_(genes, source[genes])]
         workers.map(
             lambda rows: _kernels.pairs.reorder_columns(self.values[rows], source),
             spans(len(source), _ENTRIES_PER_TASK // max(len(source), 1)),
             "ordering genes",
         )
         return self.values
-
-
-def write_tiles(
-    storage: dict[str, PairMatrix],
-    finish: Callable[[Tile], dict[str, Array]],
-    diagonals: dict[str, float],
-    workers: Workers,
-) -> dict[str, Array]:
-    """Overwrite each of `storage` with the tiles that `finish` gives under its name."""
-
-    def write(tile: Tile) -> None:
-        for name, values in finish(tile).items():
-            if tile.on_diagonal and name in diagonals:
-                np.fill_diagonal(values, diagonals[name])
-            storage[name][tile] = values
-
-    workers.map(write, next(iter(storage.values())).layout.tiles(), "finishing pairs")
-    return {name: matrix.result(workers) for name, matrix in storage.items()}

@@ -1,6 +1,6 @@
 """Sums over cells of the products of two genes' residuals."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple, Self
 
@@ -21,7 +21,7 @@ from .products import Split, SplitProducts
 from .strata import CellData, StratumPowers
 from .tiles import Layout, Tile
 
-DENSE_SHARE = 0.4
+_DENSE_SHARE = 0.4
 """A gene detected in more of the cells than this is faster to multiply as a dense column."""
 
 
@@ -45,6 +45,8 @@ class Residuals(NamedTuple):
     """If given, the `StratumPowers` of u are added up too."""
     influence_terms: Array | None = None
     """If given, the `InfluenceSums` of u are added up too, with these terms."""
+    leading_only: bool = False
+    """Whether only the pairs among the layout's leading genes are wanted."""
 
 
 class _Filler:
@@ -67,6 +69,8 @@ class ResidualSums:
         self, residuals: Residuals, layout: Layout, nodes: DepthNodes, n_dense: int
     ) -> None:
         order, explained = layout.order, residuals.explained
+        if residuals.leading_only:
+            order, layout = order[: layout.n_leading], Layout(np.arange(layout.n_leading))
         self.matrix, self._nodes = PairMatrix(layout), nodes
         self._products = SplitProducts(self.matrix, len(nodes.depth), n_dense)
         self._fill, self._ignores_counts = _Filler(residuals, order), residuals.ignores_counts
@@ -104,7 +108,7 @@ class ResidualSums:
             for powers in self._powers:
                 powers.add(cells, room.panels, panel)
 
-        workers.map(fill, range(len(room.panels)))
+        workers.map(fill, range(n_panels(len(self.matrix.order))))
         columns = range(n_panels(self.matrix.layout.width))
         workers.map(lambda panel: self._products.add(panel, room, room, nodes), columns)
         for influences in self._influences:
@@ -134,29 +138,33 @@ class ResidualSums:
 
 def multiply_residuals(
     cells: Cells,
-    wanted: Mapping[str, Residuals],
+    wanted: Sequence[Residuals],
     layout: Layout,
     nodes: DepthNodes,
-    dense: Array,
+    shares: Array,
     per_cell: CellData,
     workers: Workers,
-) -> dict[str, ResidualSums]:
+) -> tuple[ResidualSums, ...]:
     """Add up each of the `wanted` kinds of residuals, in one pass.
 
-    Genes that are flagged as `dense`, and all before them in the layout, are multiplied in full.
+    The genes' `shares` of non-zero cells decide how many of the first are multiplied in full. A
+    gene whose share is infinite is among those.
     """
-    n_dense = n_panels(int(np.flatnonzero(dense[layout.order]).max(initial=-1)) + 1)
+    pairs = np.minimum(np.arange(1, len(shares) + 1), layout.width)
+    saved = np.cumsum(pairs * (np.minimum(shares[layout.order], 1) - _DENSE_SHARE))
+    forced = np.flatnonzero(np.isinf(shares[layout.order])).max(initial=-1) + 1
+    n_dense = n_panels(max(int(np.argmax([0, *saved])), forced))
 
     def add(part: Part, workers: Workers, *per_cell: Array) -> tuple[ResidualSums, ...]:
-        sums = tuple(ResidualSums(each, layout, nodes, n_dense) for each in wanted.values())
+        sums = tuple(ResidualSums(each, layout, nodes, n_dense) for each in wanted)
         for run, block in part.blocks(workers, "summing pairs", layout.order):
             own = CellData(*per_cell).take(run)
-            shares, room = nodes.block(own.depth), Split.empty(len(own.depth), block)
+            at_nodes, room = nodes.block(own.depth), Split.empty(len(own.depth), block)
             for each in sums:
-                each.add(own, block, shares, room, workers)
+                each.add(own, block, at_nodes, room, workers)
         return sums
 
-    return dict(zip(wanted, cells.add_up(add, workers, "summing pairs", *per_cell), strict=True))
+    return cells.add_up(add, workers, "summing pairs", *per_cell)
 
 
 def project_residuals(

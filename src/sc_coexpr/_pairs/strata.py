@@ -22,6 +22,7 @@ class CellBasis(NamedTuple):
         """Return what the basis does not explain of `table`, which is ``[cell, column]``."""
         starts = np.arange(len(table) + 1) * self.columns.shape[1]
         basis = sparse.csr_array((self.values.ravel(), self.columns.ravel(), starts))
+        basis = basis.astype(table.dtype)
         return table - basis @ (basis.T @ table)
 
     def extended(self, values: Array, groups: Array) -> "CellBasis":

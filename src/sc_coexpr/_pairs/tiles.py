@@ -32,35 +32,43 @@ class Tile(NamedTuple):
         return values[self.rows, None] * values[self.columns]
 
 
-def tiles(n_genes: int, size: int = _TILE, width: int | None = None) -> list[Tile]:
-    """Cover the lower triangle, or its first `width` columns."""
+def tiles(n_genes: int, size: int = _TILE, width: int | None = None, cut: int = 0) -> list[Tile]:
+    """Cover the lower triangle, or its first `width` columns. No tile straddles the gene `cut`."""
     width = n_genes if width is None else width
-    starts = [*range(0, width, size), *range(width, n_genes, size), n_genes]
-    runs = [slice(*run) for run in pairwise(starts)]
+    edges = sorted({0, cut, width, n_genes})
+    starts = [start for run in pairwise(edges) for start in range(*run, size)]
+    runs = [slice(*run) for run in pairwise([*starts, n_genes])]
     return [Tile(a, b) for j, a in enumerate(runs) for b in runs[: j + 1] if b.start < width]
 
 
 class Layout(NamedTuple):
     """The order in which work goes through the genes.
 
-    Dense genes come first: a pair lies in the row of its later gene, and costs that gene's
-    non-zeros. Any targets come before them, and then only their panels' columns are computed.
+    A pair lies in the row of its later gene, and costs that gene's non-zeros, so dense genes come
+    first. Before them come the *leading* genes, whose pairs with all others are always added up, and
+    before those any targets. With targets, no other pairs are.
     """
 
     order: Array
     n_targets: int = 0
+    n_leading: int = 0
 
     @classmethod
-    def of(cls, targets: Array, *keys: Array) -> "Layout":
-        """Put the flagged `targets` first, then sort by `keys`, of which the last counts most."""
-        return cls(np.lexsort((*keys, ~targets)), int(targets.sum()))
+    def of(cls, targets: Array, leading: Array, n_detected: Array) -> "Layout":
+        """Sort the genes. The flagged `leading` ones are filled up to whole panels."""
+        order = np.lexsort((-n_detected, ~leading, ~targets))
+        n_leading = min(n_panels(int(np.sum(leading | targets))) * PANEL, len(order))
+        return cls(order, int(targets.sum()), n_leading)
 
     @property
     def width(self) -> int:
-        return min(n_panels(self.n_targets) * PANEL or len(self.order), len(self.order))
+        """The number of columns that are added up."""
+        return self.n_leading if self.n_targets else len(self.order)
 
-    def tiles(self, size: int = _TILE) -> list[Tile]:
-        return tiles(len(self.order), size, self.width)
+    def tiles(self, size: int = _TILE, *, all_leading: bool = False) -> list[Tile]:
+        """Cover the pairs that are wanted, and with `all_leading` all that are added up."""
+        width = self.width if all_leading or not self.n_targets else self.n_targets
+        return tiles(len(self.order), size, width, self.n_leading)
 
 
 class LowRank:
@@ -70,6 +78,11 @@ class LowRank:
         self._left, self._right = (
             np.array(each.T, np.float32, order="C") for each in (left, right)
         )
+
+    def append(self, left: Array, right: Array) -> None:
+        """Add the product of two more factors."""
+        self._left = np.hstack([self._left, left.T], dtype=np.float32)
+        self._right = np.hstack([self._right, right.T], dtype=np.float32)
 
     def __getitem__(self, tile: Tile) -> Array:
         return self._left[tile.rows] @ self._right[tile.columns].T

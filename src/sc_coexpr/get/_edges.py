@@ -17,21 +17,6 @@ from ..stats.network.fdr import look_up, pvalues
 _Z_95 = 1.959964
 
 
-def _pairs(network: StoredNetwork, wanted: Array, least_z: float) -> tuple[Array, Array]:
-    """Return the row and the column of each pair with a wanted gene whose z is large enough."""
-    z, free = network["z"], np.ones(len(wanted), bool)
-    rows = np.argsort(~wanted[network.rows], kind="stable")
-    if len(rows) == len(wanted):
-        rows = rows[: wanted.sum()]
-    # A pair whose genes both have a row is listed in the first that is visited.
-    partners = [np.empty(0, np.intp)]
-    for row, gene in zip(rows, network.rows[rows], strict=True):
-        free[gene] = False
-        candidates = free if wanted[gene] else free & wanted
-        partners.append(np.flatnonzero((np.abs(z[row]) >= least_z) & candidates))
-    return np.repeat(rows, [len(each) for each in partners[1:]]), np.concatenate(partners)
-
-
 def _strongest_first(z: Array) -> Array:
     """Return the stable order of falling size. A plain sort of keys is ten times as fast."""
     if len(z) >> 32:
@@ -90,7 +75,7 @@ def edges(
     wanted = np.full(len(network.names), genes is None)
     if genes is not None:
         wanted[network.locate(genes)] = True
-    rows, second = _pairs(network, wanted, network.fdr.threshold(level))
+    rows, second = network.edges(level, wanted)
     order = _strongest_first(network["z"][rows, second])
     rows, second = rows[order], second[order]
     first, places = network.rows[rows], rows * len(wanted) + second
@@ -108,7 +93,7 @@ def edges(
         "estimate": column("estimate", network.missing),
         "z": z,
         "pvalue": look_up(pvalues, z),
-        "padj": look_up(network.fdr.adjust, z),
+        "padj": network.padj(z, first, second),
     }
     if network.is_differential:
         columns |= {

@@ -55,8 +55,10 @@ def matrix(
     """
     require("value", value, get_args(Value))
     network = StoredNetwork(readable(adata, gene_symbols), key, group)
-    if value in ("pvalue", "padj"):
-        values = look_up(pvalues if value == "pvalue" else network.fdr.adjust, network["z"])
+    if value == "pvalue":
+        values = look_up(pvalues, network["z"])
+    elif value == "padj":
+        values = network.padj(network["z"], network.rows[:, None], np.arange(len(network.genes)))
     else:
         values = np.array(network[value])
     if value == "se":

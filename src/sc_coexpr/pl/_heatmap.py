@@ -168,7 +168,7 @@ def _side(n_genes: int) -> float:
 
 
 def _scale_label(network: StoredNetwork) -> str:
-    return ESTIMATORS[network.params["method"]].label + ", shrunk" * ("unshrunk" in network.extras)
+    return ESTIMATORS[network.params["method"]].label + ", shrunk" * network.is_shrunk
 
 
 def _evidence(network: StoredNetwork) -> Array:

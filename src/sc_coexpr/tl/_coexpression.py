@@ -30,6 +30,7 @@ from .._anndata.read.groups import (
     title_of,
     warn_of_skipped,
 )
+from .._anndata.read.screening import ScreenedDesign, screen_designs
 from .._anndata.read.selection import (
     MIN_CELLS,
     MaskVar,
@@ -67,7 +68,8 @@ def coexpression(
     covariates: Columns = None,
     targets: str | Iterable[str] | None = None,
     flavor: Flavor = "calibrated",
-    shrink: bool = False,
+    correct_depth: bool = True,
+    shrink: bool | None = None,
     se: bool = False,
     key_added: str = "coexpr",
     n_jobs: int | None = None,
@@ -168,25 +170,30 @@ def coexpression(
     require("method", method, ESTIMATORS)
     require("flavor", flavor, get_args(Flavor))
     recipe = ESTIMATORS[method].recipes[flavor]
-    options = Options(flavor, bool(shrink), bool(se))
+    calibrated = flavor == "calibrated"
+    shrunk = calibrated if shrink is None else bool(shrink)
+    # An interval is about the plain estimate, so it needs that too.
+    options = Options(flavor, shrunk, not shrunk or bool(shrink or se), bool(se))
+    corrects = bool(correct_depth) and calibrated
     groups, columns = read_groups(adata, groupby), read_covariates(adata, covariates)
     is_target = None if targets is None else named_genes(adata, targets)
-    _check_combination(method, recipe, options, columns, is_target)
+    _check_combination(method, recipe, options, columns)
     # Small groups go at once: thousands of them would each take room for sums by gene.
     small = [label for label, cells in groups.items() if label and len(cells) < MIN_CELLS]
     skipped = [f"{title_of(label)!r} (Too few cells: {len(groups.pop(label))})" for label in small]
     _require_any(groups, skipped)
-    matrices = ["unshrunk"] * options.shrink + ["se"] * options.se
-    claim = claim_networks(adata, key_added, groups, matrices, ["target"] * (targets is not None))
+    matrices = ["unshrunk"] * (shrunk and options.keeps_plain) + ["se"] * options.se
+    figures = ["weight"] * calibrated + ["target"] * (targets is not None)
+    claim = claim_networks(adata, key_added, groups, matrices, figures)
     with Workers(n_jobs) as workers:
         counts = read_counts(adata, layer, workers, use_raw=use_raw)
         allowed = allowed_genes(adata, mask_var, counts)
-        depths, depth_source = read_depth(adata, depth, counts, workers, list(groups.values()))
+        depths, depth_source = given_depth = read_depth(adata, depth, counts, workers)
 
         def design_for(cells: Array, level: Array, common: Array) -> Design:
             cells = cells_with_depth(depths, cells, keep_empty=recipe.keeps_empty_cells)
             own_covariates = columns.of(
-                cells, find_labels=flavor == "calibrated", takes_numbers=recipe.covariates == "any"
+                cells, find_labels=calibrated, takes_numbers=recipe.covariates == "any"
             )
             usable = allowed if is_target is None else allowed | is_target
             n_genes = n_top_genes if is_target is None else None
@@ -209,7 +216,7 @@ def coexpression(
                     raise
                 skipped.append(f"{title_of(label)!r} ({cause_of(error).rstrip('.')})")
         _require_any(designs, skipped)
-        check_size(designs.values(), adata.n_vars, 2 + options.shrink + options.se, 2 * options.se)
+        check_size(designs.values(), adata.n_vars, 2 + len(matrices), 2 * options.se)
         if is_target is not None and () in designs:
             undetected = np.setdiff1d(np.flatnonzero(is_target), designs[()].genes)
             warn_of_skipped("targets that are never detected", adata.var_names[undetected].tolist())
@@ -219,18 +226,29 @@ def coexpression(
         advice = "Use the default flavor, or fewer genes."
         require_room(recipe.bytes_per_nonzero * max(n_entries), subject, advice, advice)
         ordered = recipe.compares_neighbours or any(d.covariates for d in designs.values())
-        wanted = [(design.cells, design.genes) for design in designs.values()]
+        screened = [ScreenedDesign.unchanged(design) for design in designs.values()]
+        if corrects:
+            own_levels = levels[[label in designs for label in groups]]
+            screened = screen_designs(
+                adata, counts, given_depth, [*designs.values()], own_levels, workers
+            )
+        wanted = [(each.design.cells, each.design.genes) for each in screened]
         networks, chosen = {}, arrange(counts.matrix, wanted, n_entries, workers, ordered=ordered)
-        for done, ((label, design), own) in enumerate(zip(designs.items(), chosen, strict=True), 1):
-            network = estimate_network(recipe, own, design, options, workers)
-            networks[label] = PackedNetwork.of(network, design, adata.n_vars, own.n_cells, workers)
+        for done, (label, design) in enumerate(designs.items(), 1):
+            used, record = screened[done - 1]
+            network = estimate_network(recipe, chosen[done - 1], used, options, workers)
+            record["n_cells"] = len(design.cells)
+            networks[label] = PackedNetwork.of(network, design, adata.n_vars, record, workers)
             if not network.diagnostics.get("converged", True):
                 # No warning: it is common in sparse genes, and any weights are valid.
                 logger.info("Some gene variances had not settled after %d passes.", MAX_PASSES)
             workers.show("groups", done, len(designs))
     params = {
         "method": method,
-        **options._asdict(),
+        "flavor": flavor,
+        "correct_depth": corrects,
+        "shrink": shrunk,
+        "se": options.se,
         "layer": layer,
         "use_raw": bool(use_raw),
         "mask_var": recorded_mask(mask_var),
@@ -254,16 +272,16 @@ def _check_combination(
     recipe: Recipe,
     options: Options,
     covariates: CovariateColumns,
-    targets: Array | None,
 ) -> None:
     adjusted = bool(covariates.factors or covariates.numbers)
-    if options.se and (adjusted or not recipe.has_standard_errors):
-        cause = "Standard errors exist for the cscore method only, and without covariates."
+    if options.se and recipe.standard_errors not in (
+        "always",
+        not adjusted and "without covariates",
+    ):
+        cause = f"The {options.flavor} {method} recipe has no standard errors"
+        cause += "." if recipe.standard_errors == "never" else " with covariates."
         raise ValueError(Message(cause, "Leave out se.", "Leave out --se."))
     if adjusted and recipe.covariates == "none":
         raise ValueError(
             f"The {options.flavor} {method} recipe has no covariates. Use the default flavor."
         )
-    if targets is not None and options.shrink:
-        cause = "Shrinkage borrows from all pairs of genes, so it cannot go with targets."
-        raise ValueError(Message(cause, "Pass shrink=False.", "Leave out --shrink."))

@@ -150,7 +150,7 @@ def differential_coexpression(
     with Workers(n_jobs) as workers:
         counts = read_counts(adata, layer, workers, use_raw=use_raw)
         both = np.concatenate(list(conditions.values()))
-        depths, depth_source = read_depth(adata, depth, counts, workers, [both])
+        depths, depth_source = read_depth(adata, depth, counts, workers)
         usable = np.isin(np.arange(adata.n_obs), cells_with_depth(depths, both))
         sides, skipped = _replicated(
             {k: cells[usable[cells]] for k, cells in conditions.items()}, donors, sample_key
@@ -185,7 +185,9 @@ def differential_coexpression(
         wanted = [(each.cells, genes) for each in designs]
         chosen = arrange(counts.matrix, wanted, levels[:, 1, genes].sum(axis=1), workers)
         changes = differential(chosen, designs, codes, workers)
-        network = PackedNetwork.of(changes, designs[0], adata.n_vars, len(both), workers, **means)
+        network = PackedNetwork.of(
+            changes, designs[0], adata.n_vars, {"n_cells": len(both)}, workers, **means
+        )
     params = {
         "method": "cscore",
         "groupby": groupby,

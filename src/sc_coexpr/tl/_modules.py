@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
@@ -81,7 +82,9 @@ def gene_modules(
     with Workers(n_jobs) as workers:
         counts = read_counts(adata, layer, workers, use_raw=use_raw)
         depths, depth_source = network.read_depth(depth, counts, use_raw, workers)
-        evidence = network["z"], network.fdr.threshold(0.05), network.record["n_cells"]
+        is_edge = np.zeros(network["z"].shape, bool)
+        is_edge[network.edges(0.05)] = True
+        evidence = network["z"], is_edge | is_edge.T, network.record["n_cells"]
         labels, strength = find_modules(
             network["estimate"], *evidence, resolution, min_size, workers
         )

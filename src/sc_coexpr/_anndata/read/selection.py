@@ -75,11 +75,12 @@ def cells_with_depth(
 
 
 def gene_levels(counts: Counts, groups: Sequence[Array], depth: Array, workers: Workers) -> Array:
-    """Return a multiple of each gene's mean count / depth, and its non-zeros, in each group."""
+    """Return each gene's mean count at the mean depth, and its non-zeros, in each group."""
+    groups = [cells[depth[cells] > 0] for cells in groups]
     weights = np.divide(depth.max(initial=0), depth, out=np.zeros(len(depth)), where=depth > 0)
-    levels = counts.matrix.summaries(
-        [cells[depth[cells] > 0] for cells in groups], weights, workers
-    )
+    levels = counts.matrix.summaries(groups, weights, workers)
+    for level, cells in zip(levels, groups, strict=True):
+        level[0] *= np.sum(1 / weights[cells]) / max(len(cells), 1) ** 2
     # float32 keeps rounding from deciding between genes that are tied.
     levels[:, 0] = levels[:, 0].astype(np.float32)
     return levels

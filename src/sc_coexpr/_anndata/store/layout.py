@@ -106,6 +106,7 @@ def _usual_of_network(key: str) -> list[Slot]:
         network_depth_slot(key),
         *network_slots(key, 1, matrices, ()),
         *network_slots(key, None, [*matrices, "corr_reference", "corr_group"], figures),
+        figure_slot(key, "weight"),
     ]
 
 

@@ -31,7 +31,7 @@ from .layout import (
 )
 from .slots import Claim, is_entry
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def _index_type(n_entries: int) -> type:
@@ -99,7 +99,7 @@ class PackedNetwork(NamedTuple):
         network: Network,
         design: Design,
         n_vars: int,
-        n_cells: int,
+        record: Mapping[str, Any],
         workers: Workers,
         **by_gene: Array,
     ) -> "PackedNetwork":
@@ -109,8 +109,7 @@ class PackedNetwork(NamedTuple):
         matrices = {n: embed(m, rows, genes, n_vars, workers) for n, m in network.matrices.items()}
         figures = {
             "tested": np.ones(len(genes), bool),
-            "undefined": network.undefined,
-            "biological_share": network.biological_share,
+            **network.by_gene,
             **({"target": design.targets} if targeted else {}),
             **by_gene,
         }
@@ -118,7 +117,7 @@ class PackedNetwork(NamedTuple):
         for name, values in figures.items():
             columns[name] = np.full(n_vars, False if values.dtype == bool else np.nan)
             columns[name][genes] = values
-        record = {"n_cells": n_cells, "n_genes": len(genes), **network.diagnostics}
+        record = {**record, "n_genes": len(genes), **network.diagnostics}
         return cls(matrices, columns, {**record, "fdr": network.fdr._asdict()})
 
 

@@ -62,7 +62,7 @@ def _is_complete(entry: Mapping[str, Any]) -> bool:
         and {"method", "depth"} <= set(params)
         and len(records) == len(entry.get("groups", [()]))
         and all({"n_cells", "n_genes", "fdr"} <= set(record) for record in records)
-        and all(set(FdrTable._fields) <= set(record["fdr"]) for record in records)
+        and all(len(record["fdr"]) == len(FdrTable._fields) for record in records)
     )
 
 
@@ -106,7 +106,9 @@ class StoredNetwork:
         self.record: Mapping[str, Any] = entry if number is None else entry["networks"][str(number)]
         self.extras = [str(name) for name in entry["matrices"] if name not in ("estimate", "z")]
         self._matrices: dict[str, Array] = {}
-        self.fdr = FdrTable(**self.record["fdr"])
+        fdr = self.record["fdr"]
+        self.fdr = FdrTable(fdr["z" if entry["format_version"] == 1 else "evidence"], fdr["padj"])
+        self.is_shrunk = bool(self.params.get("shrink", "unshrunk" in self.extras))
 
         if number is None:
             columns = {figure_slot(key, name).name: name for name in entry["columns"]}
@@ -125,6 +127,7 @@ class StoredNetwork:
         self.names: pd.Index = adata.var_names[self.genes]
         require_unique(self.names)
         self.undefined: Array = self.by_gene["undefined"]
+        self.weights: Array | None = self.by_gene.get("weight")
         self.rows = np.flatnonzero(self.by_gene.get("target", self.by_gene["tested"]))
 
     @property
@@ -135,12 +138,38 @@ class StoredNetwork:
     @property
     def missing(self) -> Array:
         """The genes that have no estimate. Shrinkage gives every gene one."""
-        return self.undefined & ("unshrunk" not in self.extras)
+        return self.undefined & (not self.is_shrunk)
 
     @property
     def is_differential(self) -> bool:
         """Whether the estimates are differences between two conditions."""
         return "corr_group" in self.extras
+
+    def padj(self, z: Array, first: Array, second: Array) -> Array:
+        """Return the adjusted p-values of pairs, given their z and their genes' columns."""
+        if self.weights is None:
+            return self.fdr.adjust(z)
+        return self.fdr.adjust(z, self.weights[first], self.weights[second])
+
+    def edges(self, max_padj: float, wanted: Array | None = None) -> tuple[Array, Array]:
+        """Return the row and the column of each pair that passes, and has a `wanted` gene."""
+        z, free = self["z"], np.ones(len(self.genes), bool)
+        wanted = free.copy() if wanted is None else wanted
+        least = self.fdr.least_z(max_padj, self.weights)
+        rows = np.argsort(~wanted[self.rows], kind="stable")
+        if len(rows) == len(wanted):
+            rows = rows[: wanted.sum()]
+        # A pair whose genes both have a row is listed in the first that is visited.
+        partners = [np.empty(0, np.intp)]
+        for row, gene in zip(rows, self.rows[rows], strict=True):
+            free[gene] = False
+            candidates = free if wanted[gene] else free & wanted
+            partners.append(np.flatnonzero((np.abs(z[row]) >= least) & candidates))
+        rows, columns = np.repeat(rows, [len(p) for p in partners[1:]]), np.concatenate(partners)
+        if self.weights is None or max_padj >= 1:
+            return rows, columns
+        passes = self.padj(z[rows, columns], self.rows[rows], columns) <= max_padj
+        return rows[passes], columns[passes]
 
     def counts_in(self, layer: str | None, use_raw: bool | None) -> tuple[str | None, bool]:
         """Return where to read counts: where the user says, or else where this network did."""
@@ -162,8 +191,6 @@ class StoredNetwork:
                     "Pass it as depth."
                 )
             depth = parameter_of(source, self._adata)
-        elif depth is None and source == "robust":
-            depth = source
         return read_depth(self._adata, depth, counts, workers)
 
     def require(self, purpose: str, *, correlations: bool = True) -> None:
@@ -177,10 +204,11 @@ class StoredNetwork:
 
     def __getitem__(self, name: str) -> Array:
         """Return one matrix. It may be the stored array: do not write to it."""
-        if name == "unshrunk" and name not in self.extras:
+        if name == "unshrunk" and not self.is_shrunk:
             name = "estimate"
         if name not in ("estimate", "z", *self.extras):
-            call = "coexpression(adata, se=True)" if name == "se" else "differential_coexpression"
+            calls = {"se": "coexpression(se=True)", "unshrunk": "coexpression(shrink=True)"}
+            call = calls.get(name, "differential_coexpression")
             raise ValueError(f"Network {self._title} has no {name!r}. It comes from scx.tl.{call}.")
         if name not in self._matrices:
             self._matrices[name] = self._cut(matrix_slot(self._prefix, name).read(self._adata))

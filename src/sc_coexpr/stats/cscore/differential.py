@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._counts.cells import Cells
 from ..._pairs.levels import LevelSums
-from ..._pairs.pair_matrix import PairMatrix, write_tiles
+from ..._pairs.pair_matrix import PairMatrix
 from ..._pairs.tiles import Layout, LowRank, Tile
 from ..._runtime.blas import one_blas_thread
 from ..._runtime.memory import require_memory
@@ -213,13 +213,14 @@ def differential(
         }
 
     share = np.minimum(*(each.biological_share for each in conditions))
-    matrices = write_tiles(
-        sums, finish, {"estimate": 0, "z": 0, "corr_reference": 1, "corr_group": 1}, workers
-    )
+
+    def write(tile: Tile) -> None:
+        for name, values in finish(tile).items():
+            sums[name].write(tile, values, diagonal=name.startswith("corr"))
+
+    workers.map(write, tiles, "finishing pairs")
+    matrices = {name: each.result(workers) for name, each in sums.items()}
+    fdr = FdrTable.of(matrices["z"], layout.order[:0], None, workers)
     return Network(
-        matrices,
-        FdrTable.of(matrices["z"], layout.order[:0], workers),
-        ~detected,
-        share,
-        {"n_clipped": 0},
+        matrices, fdr, {"undefined": ~detected, "biological_share": share}, {"n_clipped": 0}
     )

@@ -27,25 +27,32 @@ def influence_terms(fit: GeneFit) -> Array:
     g, nodes = fit.weights, fit.nodes
     variance = np.where(fit.variance > 0, fit.variance, np.inf)
     through_mean = (nodes.sizes / nodes.depth) @ g**2 / (nodes.sizes @ g)
-    norm = np.sqrt(nodes.sizes @ g**2)
+    norm = np.sqrt(fit.free_cells @ g**2)
     scale = 1 / (norm * np.sqrt(variance))
     damping = fit.mean / fit.shape
     return np.array([damping, 1 / norm, scale, fit.mean / variance, through_mean * scale])
 
 
-def standard_errors(sums: InfluenceProducts, fit: GeneFit) -> Callable[[Array, Tile], Array]:
-    """Return the function that turns a tile of unclipped estimates into their errors."""
-    g, sizes = fit.weights[:, sums.storage.order], fit.nodes.sizes
+def standard_errors(
+    sums: InfluenceProducts, fit: GeneFit, attenuation: Callable[[Tile], Array] | None
+) -> Callable[[Array, Tile], Array]:
+    """Return the function that turns a tile of unclipped estimates into their errors.
+
+    The estimates are pooled correlations over any `attenuation` by covariates.
+    """
+    g, sizes = fit.weights[:, sums.storage.order], fit.free_cells
     g /= np.sqrt(sizes @ g**2)
     overlap, squared = (LowRank(x, x * sizes[:, None]) for x in (g, g**2))
 
     def error(estimate: Array, tile: Tile) -> Array:
+        share = attenuation(tile) if attenuation else np.float32(1)
+        estimate = estimate * share
         r, total = np.clip(estimate, -1, 1), overlap[tile]
         direct = (sums.squares(tile) - estimate**2 * squared[tile]) / total**2
         scales = (sums.own[tile.rows, None] + sums.own[tile.columns] + 2 * sums.both(tile)) / 4
         variance = np.maximum(direct - r * sums.cross(tile) / total + r * r * scales, 0)
         # Dividing by a noisy σ skews r. This keeps the coverage of r ± 1.96 errors.
         variance /= np.maximum(1 - 2 * scales, np.float32(1e-6))
-        return np.minimum(np.sqrt(variance), LARGEST_ERROR)
+        return np.minimum(np.sqrt(variance) / share, LARGEST_ERROR)
 
     return error

@@ -10,117 +10,118 @@ For a count x at depth s, the weighted residual is u = g (x / s − μ), with g 
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from ..._counts.cells import Cells
-from ..._pairs.residuals import (
-    DENSE_SHARE,
-    Residuals,
-    ResidualSums,
-    multiply_residuals,
-    project_residuals,
-)
+from ..._pairs.pair_matrix import PairMatrix
+from ..._pairs.residuals import Residuals, ResidualSums, multiply_residuals, project_residuals
 from ..._pairs.tiles import Layout, LowRank, Tile
-from ..._runtime.types import Array, Flavor
+from ..._runtime.types import Array
 from ..._runtime.workers import Workers
+from ..network.depth_error import DepthError
 from ..network.design import Design
 from ..network.estimator import Estimator, Recipe
-from ..network.finish import Options, PairStatistics
+from ..network.finish import Estimates, Options, PairStatistics
 from ..network.genes import GeneFit
-from ..network.permutation import permutation_test
-from ..network.shrinkage import Noise
+from ..network.permutation import PermutationTest
 from .errors import influence_terms, standard_errors
-from .regression import CovariateRegression
+from .regression import regress_pairs
+from .scale import gene_scale
 
 _NEAR_POLE = -0.25
 """Below this value of c · s, a weight s / (1 + c s) is too steep to interpolate."""
 
 
-def _test_residuals(
-    cells: Cells, design: Design, fit: GeneFit, flavor: Flavor, workers: Workers
-) -> dict[str, Residuals]:
-    if flavor == "original":
-        damping = fit.total_variance / fit.mean
-        # With no counts and a mean of −1, the residual is the weight itself.
-        weights = Residuals(-np.ones_like(damping), damping, ignores_counts=True)
-        return {"z": Residuals(fit.mean, damping), "weights": weights}
+def calibrated(
+    cells: Cells, design: Design, fit: GeneFit, layout: Layout, options: Options, workers: Workers
+) -> PairStatistics:
+    """Multiply the scores and the residuals, less what any covariates explain of them."""
     strata, damping = design.strata, np.maximum(fit.total_variance, 0) / fit.mean
-    scores = Residuals(fit.mean, damping, damping / fit.mean, usable_strata=strata.usable)
+    scores = Residuals(fit.residuals.mean, damping, damping / fit.mean, usable_strata=strata.usable)
     if strata.has_polynomials:
         explained = project_residuals(cells, scores, strata.per_cell, workers)
         scores = scores._replace(explained=explained)
-    return {"z": scores}
+    # What covariates leave of a zero's residual is no function of depth, nor is its square.
+    shares = (
+        np.full(cells.n_genes, np.inf) if options.se and design.covariates else fit.detected_share
+    )
+    wanted = scores, _moments(fit, options)
+    own, moments = multiply_residuals(
+        cells, wanted, layout, fit.nodes, shares, strata.per_cell, workers
+    )
+    test = PermutationTest(strata, own.products(), own.powers())
+    return _statistics(own.matrix, test, moments, layout, fit, options)
 
 
-def _test(sums: dict[str, ResidualSums], design: Design, fit: GeneFit) -> Callable[[Tile], Array]:
-    products = sums["z"].products()
-    if "weights" not in sums:
-        to_z = permutation_test(design.strata, sums["z"].powers())
-        return lambda tile: to_z(products(tile), tile)
-    weights, mean = sums["weights"].products(), fit.mean[sums["z"].matrix.order].astype(np.float32)
+def original(
+    cells: Cells, design: Design, fit: GeneFit, layout: Layout, options: Options, workers: Workers
+) -> PairStatistics:
+    """Multiply the residuals, once with the common weights and once with each gene's own."""
+    if design.covariates:
+        return regress_pairs(cells, design, design.covariates, fit, layout, workers)
+    damping = fit.variance / fit.mean
+    # With no counts and a mean of −1, the residual is the weight itself.
+    weights = Residuals(-np.ones_like(damping), damping, ignores_counts=True)
+    wanted = Residuals(fit.mean, damping), weights, _moments(fit, options)
+    shares = np.where(damping * design.depth.max() < _NEAR_POLE, np.inf, fit.detected_share)
+    own, of_weights, moments = multiply_residuals(
+        cells, wanted, layout, fit.nodes, shares, design.strata.per_cell, workers
+    )
+    products, total_weight = own.products(), of_weights.products()
+    mean = fit.mean[layout.order].astype(np.float32)
 
     def z(tile: Tile) -> Array:
-        variance = weights(tile) * tile.outer(mean)
+        variance = total_weight(tile) * tile.outer(mean)
         # A negative σ² can make this negative too. The authors' z is then NaN; ours is 0.
         return products(tile) / np.sqrt(np.where(variance > 0, variance, np.inf))
 
-    return z
+    return _statistics(own.matrix, z, moments, layout, fit, options)
 
 
-def cscore(
-    cells: Cells, design: Design, fit: GeneFit, options: Options, workers: Workers
+def _moments(fit: GeneFit, options: Options) -> Residuals:
+    return fit.residuals._replace(
+        explained=fit.explained,
+        influence_terms=influence_terms(fit) if options.se else None,
+        leading_only=not (options.keeps_plain or options.se),
+    )
+
+
+def _statistics(
+    z: PairMatrix,
+    test: PermutationTest | Callable[[Tile], Array],
+    moments: ResidualSums,
+    layout: Layout,
+    first_fit: GeneFit,
+    options: Options,
 ) -> PairStatistics:
-    """Add up the products of every pair's residuals."""
-    wanted = _test_residuals(cells, design, fit, options.flavor, workers)
-    dense = fit.n_detected > DENSE_SHARE * cells.n_cells
-    dense |= wanted["z"].damping * design.depth.max() < _NEAR_POLE
-    layout = Layout.of(design.targets, -fit.n_detected, ~dense)
-    order, free = layout.order, 1.0
-    if design.covariates is None:
-        terms = influence_terms(fit) if options.se else None
-        wanted["estimate"] = fit.residuals._replace(influence_terms=terms)
-    elif options.flavor == "original":
-        wanted = {}
-    sums = multiply_residuals(
-        cells, wanted, layout, fit.nodes, dense, design.strata.per_cell, workers
-    )
-    matrices = {name: each.matrix for name, each in sums.items() if name != "weights"}
-    z = _test(sums, design, fit) if sums else None
-    if design.covariates is None:
-        products, g = sums["estimate"].products(), fit.weights[:, order]
-        total_weight = LowRank(g, g * fit.nodes.sizes[:, None])
+    order, products = layout.order, moments.products()
+    g = first_fit.weights[:, order]
+    total_weight = LowRank(g, g * first_fit.free_cells[:, None])
+    overlap = first_fit.overlap(order)
+    influences = moments.influences() if options.se else None
+    to_error = standard_errors(influences, first_fit, overlap) if influences else None
 
-        def covariance(tile: Tile) -> Array:
-            return products(tile) / total_weight[tile]
-    else:
-        regression = CovariateRegression(cells, design.depth, design.covariates, order, workers)
-        matrices["estimate"], fit = regression.covariances(layout), regression.as_fit(fit)
-        free = regression.free
+    def estimates(fit: GeneFit, error: DepthError) -> Estimates:
+        shift, inverse_sd = LowRank(*error.times(fit.mean[order])), fit.inverse_sd[order]
 
-        def covariance(tile: Tile) -> Array:
-            return matrices["estimate"][tile]
+        def plain(tile: Tile) -> Array:
+            values = (products(tile) / total_weight[tile] - shift[tile]) * tile.outer(inverse_sd)
+            return values / overlap(tile) if overlap else values
 
-        if z is None:
-            matrices["z"] = regression.z(layout)
-    errors = None
-    if options.se:
-        influences = sums["estimate"].influences()
-        matrices["se"], errors = influences.storage, standard_errors(influences, fit)
+        return Estimates(plain, inverse_sd == 0, partial(gene_scale, fit, order), to_error)
 
-    def evened() -> tuple[Noise, Callable[[Array, Tile], Array]]:
-        noise, factors = fit.noise(free)
-        factors = factors[order].astype(np.float32)
-        return noise, lambda values, tile: values * tile.outer(factors)
-
-    inverse_sd = (np.where(fit.variance > 0, fit.variance, np.inf)[order] ** -0.5).astype(
-        np.float32
-    )
-    z = z or matrices["z"].__getitem__
-    return PairStatistics(matrices, covariance, z, inverse_sd, evened, errors, fit)
+    storage = {"z": z, "plain": moments.matrix} | ({"se": influences.storage} if influences else {})
+    return PairStatistics(storage, test, estimates)
 
 
-_RECIPE = Recipe(cscore, covariates="any", has_standard_errors=True)
 CSCORE = Estimator(
-    "cscore", "CS-CORE correlation", "true_coexpr", {"calibrated": _RECIPE, "original": _RECIPE}
+    "cscore",
+    "CS-CORE correlation",
+    "true_coexpr",
+    {
+        "calibrated": Recipe(calibrated, covariates="any", standard_errors="always"),
+        "original": Recipe(original, covariates="any", standard_errors="without covariates"),
+    },
 )

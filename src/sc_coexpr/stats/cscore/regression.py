@@ -4,6 +4,7 @@ The mean is linear in the covariates on the scale s, and the variance and each c
 scale s². μ, σ² and the covariance are their values at the mean covariates.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import Self
 
@@ -18,8 +19,11 @@ from ..._runtime.memory import require_memory
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
 from ..network.covariates import Covariates
+from ..network.design import Design
+from ..network.finish import Estimates, PairStatistics
 from ..network.genes import MAX_PASSES, GeneFit, median_shape, settled
 from .level_regression import LevelRegression
+from .scale import gene_scale
 
 
 class _PairRegression:
@@ -54,7 +58,6 @@ class CovariateRegression:
         self._shares, zeros = self.cells.sizes / len(depth), np.zeros(len(order))
         self.coefficients = np.zeros((self._n_terms + len(self._shares), len(order)))
         """The slopes of the mean, and then each level's intercept."""
-        self.free = 1 - len(self.coefficients) / len(depth)
         self.mean = self._regress(zeros, of_variance=False, weighted=False)
         self.variance = self._regress(zeros, of_variance=True, weighted=False)
         for _ in range(MAX_PASSES):
@@ -88,8 +91,13 @@ class CovariateRegression:
         """Return `fit`, which has the design's order of genes, with these moments in its place."""
         back = np.argsort(self._order)
         mean, variance = np.maximum(np.abs(self.mean), 1e-12)[back], self.variance[back]
-        return fit._replace(
-            mean=mean, variance=variance, shape=self.shape, converged=self.converged
+        return replace(
+            fit,
+            mean=mean,
+            variance=variance,
+            shape=self.shape,
+            converged=self.converged,
+            between=0.0,
         )
 
     def weighting(self, extra: Array) -> Weighting:
@@ -112,7 +120,8 @@ class CovariateRegression:
             n_bytes = 6 * (n_terms + 2) ** 2 * n_genes * layout.width
             require_memory(n_bytes, subject, "Ask for fewer genes.")
         # Smaller tiles keep a task short enough for Ctrl-C to be heard.
-        tiles = layout.tiles(128 if self.cells.sizes.sum() * (n_terms + 1) ** 2 > 2e5 else 256)
+        size = 128 if self.cells.sizes.sum() * (n_terms + 1) ** 2 > 2e5 else 256
+        tiles = layout.tiles(size, all_leading=True)
         weighting, out = self.weighting(extra), PairMatrix(layout)
         sink = partial(_PairRegression, self._shares.tolist(), n_terms, standardise)
         for tile, each in zip(tiles, self.cells.pair_sums(weighting, tiles, sink)[0], strict=True):
@@ -120,3 +129,27 @@ class CovariateRegression:
             scale = np.sqrt(tile.outer(weighting.scale)) if standardise else 1
             out[tile] = (each.values / scale).astype(np.float32)
         return out
+
+
+def regress_pairs(
+    cells: Cells,
+    design: Design,
+    covariates: Covariates,
+    fit: GeneFit,
+    layout: Layout,
+    workers: Workers,
+) -> PairStatistics:
+    """Estimate and test every pair by its own regression."""
+    regression = CovariateRegression(cells, design.depth, covariates, layout.order, workers)
+    covariances, z, fit = (
+        regression.covariances(layout),
+        regression.z(layout),
+        regression.as_fit(fit),
+    )
+    inverse_sd = fit.inverse_sd[layout.order]
+    estimates = Estimates(
+        lambda tile: covariances[tile] * tile.outer(inverse_sd),
+        inverse_sd == 0,
+        partial(gene_scale, fit, layout.order),
+    )
+    return PairStatistics({"z": z, "plain": covariances}, z.__getitem__, lambda *_: estimates, fit)

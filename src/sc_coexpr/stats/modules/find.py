@@ -51,7 +51,7 @@ def _association(matrix: Array, votes: Array, workers: Workers) -> tuple[Array, 
 def find_modules(
     estimate: Array,
     z: Array,
-    least_z: float,
+    is_edge: Array,
     n_cells: int,
     resolution: float,
     min_size: int,
@@ -66,7 +66,7 @@ def find_modules(
     loading less 1.96 standard errors, so that noisy genes do not lead a module.
     """
     labels, strength = np.full(len(z), -1), np.full(len(z), np.nan)
-    is_edge = z >= max(least_z, 1e-6)
+    is_edge = is_edge & (z > 0)
     linked = np.flatnonzero(np.count_nonzero(is_edge, axis=1) >= 2)
     within = np.ix_(linked, linked)
     if np.count_nonzero(alive := is_edge[within].any(axis=1)) < min_size:

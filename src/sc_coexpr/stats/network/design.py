@@ -1,7 +1,9 @@
 """Which cells and genes a network is of, and what is known about the cells beside their counts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+
+import numpy as np
 
 from ..._runtime.types import Array
 from .covariates import Covariates
@@ -24,6 +26,39 @@ class Design:
     targets: Array
     """A flag for each of `genes`. If any is set, only pairs with such a gene are wanted."""
     covariates: Covariates | None = None
+    reference_genes: Array = field(default_factory=lambda: np.empty(0, np.intp))
+    """The columns against which the depth's error is fitted; none if it is not corrected."""
+    untested_genes: Array = field(default_factory=lambda: np.empty(0, np.intp))
+    """Those of them that are among `genes` for that purpose alone."""
+
+    @cached_property
+    def reference(self) -> Array:
+        """Flags the reference genes among `genes`."""
+        return np.isin(self.genes, self.reference_genes)
+
+    @cached_property
+    def tested(self) -> Array:
+        """Flags the genes that the result is to have."""
+        return ~np.isin(self.genes, self.untested_genes)
+
+    def with_reference(self, columns: Array) -> "Design":
+        """Return the design with these reference genes."""
+        genes = np.union1d(self.genes, columns)
+        return replace(
+            self,
+            genes=genes,
+            targets=np.isin(genes, self.genes[self.targets]),
+            reference_genes=columns,
+            untested_genes=np.setdiff1d(columns, self.genes),
+        )
+
+    def with_depth(self, depth: Array, kept: Array) -> "Design":
+        """Return the design of the cells at the places `kept`, sorted by a new `depth`."""
+        batches = [self.covariates.batches[kept]] if self.covariates else []
+        order = kept[np.lexsort((depth[kept], *batches))]
+        covariates = self.covariates and self.covariates.take(order)
+        scaled = depth[order] / depth[order].mean()
+        return replace(self, cells=self.cells[order], depth=scaled, covariates=covariates)
 
     @cached_property
     def strata(self) -> Strata:

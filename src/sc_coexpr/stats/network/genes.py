@@ -3,24 +3,27 @@
 It is CS-CORE's fit, with the authors' limit on its passes and their tolerance.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from ..._counts.cells import Cells
 from ..._pairs.depth_nodes import DepthNodes, node_moments
 from ..._pairs.residuals import Residuals, project_residuals
+from ..._pairs.tiles import LowRank, Tile
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
 from .design import Design
 from .dispersion import moderated_dispersion
-from .shrinkage import Noise
 
 MAX_PASSES = 11
 _TOLERANCE = 0.05
 
 
-class GeneFit(NamedTuple):
+@dataclass(frozen=True)
+class GeneFit:
     """Moments of the underlying expression, in counts at the mean depth."""
 
     nodes: DepthNodes
@@ -32,14 +35,39 @@ class GeneFit(NamedTuple):
     """The median of the positive mean² / `total_variance`."""
     converged: bool
     variance: Array
-    """What the covariates leave of `total_variance`."""
+    """What the covariates and the depth's error leave of `total_variance`."""
+    free_cells: Array
+    """The degrees of freedom that the covariates leave at each node."""
+    explained: Array | None = None
+    """With covariates, the coefficients of the `residuals` on their basis."""
+    between: Array | float = 0.0
+    """The variance of the means that the covariates give."""
+
+    def without_offset(self, offset: Array) -> "GeneFit":
+        """Return the fit, given each gene's `DepthError.offset`."""
+        return replace(self, variance=self.variance - 2 * offset * self.mean**2)
+
+    @property
+    def detected_share(self) -> Array:
+        """The share of the cells in which each gene is detected."""
+        return self.n_detected / self.nodes.sizes.sum()
+
+    @property
+    def inverse_sd(self) -> Array:
+        """1 / σ, or 0 if there is no variance."""
+        return (np.where(self.variance > 0, self.variance, np.inf) ** -0.5).astype(np.float32)
+
+    @property
+    def dispersion(self) -> Array:
+        """φ: the squared coefficient of variation, among cells of the same covariates."""
+        return self.variance / (self.mean**2 + self.between)
 
     @property
     def residuals(self) -> Residuals:
         """The weighted residuals u = g (x / s − μ), whose products give the covariances."""
-        return Residuals(self.mean, self.mean / self.shape)
+        return Residuals(self.mean * (self.n_detected > 0), self.mean / self.shape)
 
-    @property
+    @cached_property
     def weights(self) -> Array:
         """The weights g of those residuals, as ``[node, gene]``."""
         return weight(self.nodes.depth, self.mean / self.shape)
@@ -55,7 +83,8 @@ class GeneFit(NamedTuple):
         """The number of equal cells that would give each gene's covariances as precisely."""
         counting = self.mean / self.nodes.depth[:, None]
         by_cell = self.weights**2 * (np.maximum(self.variance, 0) + counting)
-        return (self.nodes.sizes @ by_cell) ** 2 / (self.nodes.sizes @ by_cell**2)
+        free = self.free_cells.sum() / self.nodes.sizes.sum()
+        return (self.nodes.sizes @ by_cell) ** 2 / (self.nodes.sizes @ by_cell**2) * free
 
     @property
     def biological_share(self) -> Array:
@@ -63,19 +92,52 @@ class GeneFit(NamedTuple):
         biological = np.maximum(self.variance, 0)
         return biological / (biological + self.poisson_variance)
 
-    def noise(self, free: float = 1.0) -> tuple[Noise, Array]:
-        """Describe the covariances once their noise is even; also return the factors that do it.
+    @cached_property
+    def moderated_dispersion(self) -> Array:
+        """The posterior mean of φ, which is positive."""
+        noise = self.poisson_variance / (self.mean**2 + self.between)
+        return moderated_dispersion(self.dispersion, noise, np.maximum(self.effective_cells, 1))
 
-        Covariates leave the share `free` of the degrees of freedom, and so of every residual sum.
+    def _mean_power(self, dispersion: Array, power: int) -> Array:
+        """Return the mean over cells of (M / (1 + φ M)) to a `power`, for the expected count M."""
+        by_node = self.mean * weight(self.nodes.depth, dispersion * self.mean)
+        return self.nodes.sizes @ by_node**power / self.nodes.sizes.sum()
+
+    @property
+    def depth_sensitivity(self) -> Array:
+        """A score's change, in standard deviations, for a unit change of log depth."""
+        return np.sqrt(self._mean_power(np.maximum(self.dispersion, 0), 1))
+
+    @cached_property
+    def reliability(self) -> Array:
+        """d, such that a correlation r gives the test a t of about r sqrt(d_j d_k cells)."""
+        phi = self.moderated_dispersion
+        return phi * np.sqrt(self._mean_power(phi, 2))
+
+    @property
+    def weight_in_fdr(self) -> Array:
+        """How likely each gene's pairs are to be found, before they are seen."""
+        g = self.reliability * np.sqrt(self.mean)
+        return 0.3 + g / g.mean()
+
+    def most_reliable(self, number: int) -> Array:
+        """Flag a `number` of genes that are likely to be the most reliable."""
+        own = self.n_detected / (self.n_detected + 50)
+        signal = self.mean * (own * np.maximum(self.dispersion, 0) + (1 - own) / self.shape)
+        return signal >= np.sort(signal)[-min(number, len(signal))]
+
+    def overlap(self, order: Array) -> Callable[[Tile], Array] | None:
+        """Return the cosine between two genes' means over the covariates, if there are any.
+
+        Covariates multiply expression, so they lower a pooled correlation by that factor.
         """
-        effective, counting = self.effective_cells * free, self.poisson_variance
-        variance = (self.variance + counting) / free - counting
-        n_cells = float(np.median(effective))
-        total = np.maximum(variance + counting, 0.05 * counting)
-        total *= np.sqrt(n_cells / effective)
-        dispersion, poisson = variance / self.mean**2, counting / self.mean**2
-        moderated = moderated_dispersion(dispersion, poisson, effective) * self.mean**2
-        return Noise(moderated / total, n_cells), (total * free) ** -0.5
+        if self.explained is None:
+            return None
+        share = self.between / (self.mean**2 + self.between)
+        length = np.sqrt(np.maximum((self.explained**2).sum(axis=0), 1e-300))
+        unit = np.vstack([np.sqrt(1 - share), self.explained * np.sqrt(share) / length])[:, order]
+        cosine = LowRank(unit, unit)
+        return lambda tile: np.maximum(cosine[tile], np.float32(0.5))
 
 
 def weight(depth: Array, damping: Array) -> Array:
@@ -101,7 +163,8 @@ def fit_genes(cells: Cells, design: Design, workers: Workers) -> GeneFit:
     noise = nodes.inverse_depths[:, None]
 
     def fit_mean(g: Array) -> Array:
-        return (g * linear).sum(axis=0) / (g * size).sum(axis=0)
+        # A gene that only screened-out cells had gets half a count, so that ratios exist.
+        return np.where(n_detected, (g * linear).sum(axis=0) / (g * size).sum(axis=0), 0.5 / len(depth))
 
     def fit_variance(g: Array, mean: Array) -> Array:
         excess = square - mean * (2 * linear + noise - mean * size)
@@ -118,17 +181,22 @@ def fit_genes(cells: Cells, design: Design, workers: Workers) -> GeneFit:
         after = variance / mean**2
         if converged := settled(before, after):
             break
-    fit = GeneFit(nodes, n_detected, mean, variance, median_shape(after), converged, variance)
+    fit = GeneFit(
+        nodes, n_detected, mean, variance, median_shape(after), converged, variance, nodes.sizes
+    )
     if design.covariates is None:
         return fit
     # Σ u² loses what the basis explains, and each cell counts for what the basis leaves of it.
     strata, squares = design.strata, fit.weights**2
     explained = project_residuals(cells, fit.residuals, strata.per_cell, workers)
     total = (squares * (square - mean * (2 * linear - mean * size))).sum(axis=0)
-    free, free_inverse = nodes.shares(depth, strata.free, strata.free / depth) @ squares
-    left = total - (explained**2).sum(axis=0) - mean * free_inverse
-    return fit._replace(
-        variance=left / np.where(free > 1e-6 * (nodes.sizes @ squares), free, np.inf)
+    free_cells, free_inverse = nodes.shares(depth, strata.free, strata.free / depth)
+    left = total - (explained**2).sum(axis=0) - mean * (free_inverse @ squares)
+    free = free_cells @ squares
+    within = left / np.where(free > 1e-6 * (nodes.sizes @ squares), free, np.inf)
+    between = np.maximum(variance - within, 0)
+    return replace(
+        fit, variance=within, free_cells=free_cells, explained=explained, between=between
     )
 
 

@@ -9,16 +9,15 @@ from ... import _kernels
 from ..._pairs.strata import StratumPowers
 from ..._pairs.tiles import LowRank, Tile
 from ..._runtime.types import Array
+from .depth_error import DepthError
 from .strata import Strata
 
 _LEAST_VARIANCE = 1e-3
 """Two rare genes that share no stratum have hardly any variance: rounding is no evidence."""
 
 
-def permutation_test(
-    strata: Strata, powers: StratumPowers, autocorrelation: Iterable[float] = ()
-) -> Callable[[Array, Tile], Array]:
-    """Return the function that turns a tile of Σ u_j u_k into z, in place.
+class PermutationTest:
+    """Turns tiles of `products`, Σ u_j u_k, into z.
 
     With scores u centred in each stratum of m cells, a = Σ u² and b = Σ u³, T = Σ u_j u_k has
     variance Σ a_j a_k / (m − 1) and third moment Σ b_j b_k m / ((m − 1)(m − 2)) over the
@@ -43,40 +42,61 @@ def permutation_test(
     A numeric covariate moves a gene's variance along with its mean. Where the variances of two
     genes move together, the product of their u² along the covariates' basis is added to that of T.
     """
-    size = strata.sizes[:, None].astype(np.float64)
-    total, squares, cubes, eighths, trend = powers.by_gene.swapaxes(0, 1)
-    mean = total / size
-    a = np.maximum(squares - total * mean - trend**2, 0)
-    b = cubes - 3 * mean * squares + 2 * total * mean**2
-    # Scores that vary by rounding alone say nothing.
-    varies = a.sum(axis=0) > 1e-10 * squares.sum(axis=0)
-    scale = varies / np.sqrt(np.where(varies, a.sum(axis=0), 1))
-    # With this, T has a variance near 1, and its eighth moment stays within float32.
-    scale *= len(strata.labels) ** 0.25
-    a, b, h, scale = a * scale**2, b * scale**3, eighths * scale**8, scale.astype(np.float32)
-    # b and h still hold what the trend or the centring took out of a.
-    b, h = np.clip(b, -4 * a**1.5, 4 * a**1.5), np.minimum(h, a**4) * (h > 1e-12)
-    eighth = LowRank(h, h / size)
-    centring = LowRank(np.vstack([total, trend]), np.vstack([mean, trend]))
-    coupling = sparse.diags_array(0.5 / np.maximum(np.bincount(strata.labels, strata.free), 1))
-    for lag, rho in enumerate(autocorrelation, 1):
-        together = strata.batches[:-lag] == strata.batches[lag:]
-        near, far = strata.labels[:-lag][together], strata.labels[lag:][together]
-        weights = rho**2 / (size[near, 0] * size[far, 0])
-        coupling = coupling + sparse.csr_array((weights, (near, far)), coupling.shape)
-    variance = LowRank(a, coupling @ a + coupling.T @ a)
-    along = powers.squares_along[2 * len(size) :] * scale**2
-    together_along = LowRank(along, along)
-    third = LowRank(b, b * size / np.maximum((size - 1) * (size - 2), 1))
 
-    def z(products: Array, tile: Tile) -> Array:
-        products -= centring[tile]
-        products *= tile.outer(scale)
-        spread = variance[tile]
-        if len(along):
-            spread += np.maximum(together_along[tile], 0)
-        moments = spread.ravel(), third[tile].ravel(), eighth[tile].ravel()
-        _kernels.scores.skewed_z(products.ravel(), *moments, _LEAST_VARIANCE)
-        return products
+    def __init__(
+        self,
+        strata: Strata,
+        products: Callable[[Tile], Array],
+        powers: StratumPowers,
+        autocorrelation: Iterable[float] = (),
+    ) -> None:
+        size, df = strata.sizes[:, None].astype(float), np.bincount(strata.labels, strata.free)
+        self.n_cells = max(float(df[strata.usable].sum()), 1)
+        """The degrees of freedom that the strata leave."""
+        total, squares, cubes, eighths, trend = powers.by_gene.swapaxes(0, 1)
+        mean = total / size
+        a = np.maximum(squares - total * mean - trend**2, 0)
+        b = cubes - 3 * mean * squares + 2 * total * mean**2
+        # Scores that vary by rounding alone say nothing.
+        self._varies = a.sum(axis=0) > 1e-10 * squares.sum(axis=0)
+        scale = self._varies / np.sqrt(np.where(self._varies, a.sum(axis=0), 1))
+        # With this, T has a variance near 1, and its eighth moment stays within float32.
+        scale *= len(strata.labels) ** 0.25
+        a, b, h = a * scale**2, b * scale**3, eighths * scale**8
+        # b and h still hold what the trend or the centring took out of a.
+        b, h = np.clip(b, -4 * a**1.5, 4 * a**1.5), np.minimum(h, a**4) * (h > 1e-12)
+        coupling = sparse.diags_array(0.5 / np.maximum(df, 1))
+        for lag, rho in enumerate(autocorrelation, 1):
+            together = strata.batches[:-lag] == strata.batches[lag:]
+            near, far = strata.labels[:-lag][together], strata.labels[lag:][together]
+            weights = rho**2 / (size[near, 0] * size[far, 0])
+            coupling = coupling + sparse.csr_array((weights, (near, far)), coupling.shape)
+        along = powers.squares_along[2 * len(size) :] * scale**2
+        self._products, self._scale = products, scale.astype(np.float32)
+        self._mean = LowRank(np.vstack([total, trend]) * scale, np.vstack([mean, trend]) * scale)
+        self._variance = LowRank(a, coupling @ a + coupling.T @ a)
+        self._along = LowRank(along, along) if len(along) else None
+        self._third = LowRank(b, b * size / np.maximum((size - 1) * (size - 2), 1))
+        self._eighth = LowRank(h, h / size)
 
-    return z
+    def standardised(self, tile: Tile) -> Array:
+        """Return T less its mean, on a scale on which its variance is near 1."""
+        total = self._products(tile)
+        total *= tile.outer(self._scale)
+        total -= self._mean[tile]
+        return total
+
+    def take_out(self, error: DepthError) -> None:
+        """Subtract the depth's error from T, and allow for the noise of its fit."""
+        self._mean.append(*(each * self._varies for each in error.times(error.sensitivity)))
+        self._variance.append(*error.added_variance)
+
+    def __call__(self, tile: Tile) -> tuple[Array, Array]:
+        """Return t and z."""
+        z, variance = self.standardised(tile), self._variance[tile]
+        if self._along:
+            variance += np.maximum(self._along[tile], 0)
+        variance += np.float32(_LEAST_VARIANCE)
+        t, moments = np.empty_like(z), (variance, self._third[tile], self._eighth[tile])
+        _kernels.scores.skewed_z(z.ravel(), t.ravel(), *(each.ravel() for each in moments))
+        return t, z

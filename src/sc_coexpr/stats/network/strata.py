@@ -14,7 +14,7 @@ _MIN_STRATUM = 20
 """A stratum's mean and trend cost two cells' worth of evidence: at this size, a tenth of it."""
 _CELLS_PER_TERM = 10
 """Polynomials in the covariates may use up a tenth of the cells' evidence too."""
-_WIDEST = 6
+WIDEST = 6
 """The largest ratio of depths in a stratum. Past it, the deepest cell correlates every pair."""
 
 
@@ -48,7 +48,7 @@ def _gaps(depth: Array, strata: Array) -> Array:
     """Flag the cells at which to cut strata, however small, that span too wide a range of depth."""
     firsts, cuts = np.flatnonzero(np.diff(strata, prepend=-1)), np.zeros(len(depth), bool)
     for start, stop in pairwise([*firsts, len(depth)]):
-        while (cut := _reach(depth[start:stop], _WIDEST)) > 0:
+        while (cut := _reach(depth[start:stop], WIDEST)) > 0:
             stop = start + cut
             cuts[stop] = True
     return cuts

@@ -9,16 +9,17 @@ from ..._pairs.neighbours import compare_neighbours, count_histograms
 from ..._pairs.tiles import Layout, LowRank, Tile
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
+from ..network.depth_error import DepthError
 from ..network.design import Design
 from ..network.estimator import Estimator, Recipe
-from ..network.finish import Options, PairStatistics
+from ..network.finish import Estimates, Options, PairStatistics
 from ..network.genes import GeneFit
-from ..network.permutation import permutation_test
-from ..network.shrinkage import noise_of
+from ..network.permutation import PermutationTest
 from .bridge import curvature_factor, slope_factor, thresholds
 from .bridge_inverse import BridgeSolver
 from .kendall import variance_factor
 from .original import rank_original
+from .scale import rank_scale
 
 PRIOR_SD = 0.5
 """The widest normal prior that keeps 95% of its mass among possible correlations."""
@@ -45,7 +46,7 @@ def _score_autocorrelation() -> Array:
 
 
 def rank(
-    cells: Cells, design: Design, fit: GeneFit, options: Options, workers: Workers
+    cells: Cells, design: Design, fit: GeneFit, layout: Layout, options: Options, workers: Workers
 ) -> PairStatistics:
     """Estimate and test the latent correlation of every pair of genes.
 
@@ -55,10 +56,15 @@ def rank(
     normal prior; the last term cancels the bias that the bend of F gives that mode.
     """
     n_cells, tally = cells.n_cells, count_histograms(cells, workers)
-    layout = Layout.of(design.targets, tally[:, 0])
     order, strata = layout.order, design.strata
     sums = compare_neighbours(
-        cells, layout, _bin_scores(tally), strata.per_cell, strata.usable, workers
+        cells,
+        layout,
+        _bin_scores(tally),
+        strata.per_cell,
+        strata.usable,
+        workers,
+        leading_only=not options.keeps_plain,
     )
 
     first, stop = (
@@ -82,23 +88,29 @@ def rank(
     bent = factor * curvature_factor(delta) / slope_factor(delta)
     ridges, biases = LowRank(factor, factor / PRIOR_SD**2), LowRank(bent, bent)
     scale = scale.astype(np.float32)
-    solve, to_z = BridgeSolver(), permutation_test(strata, sums.powers, _score_autocorrelation())
-    noise = noise_of((factor**2).sum(axis=0)[np.argsort(order)], n_cells)
-    signal = np.sqrt(noise.reliability[order], dtype=np.float32)
+    solve, own = BridgeSolver(), rank_scale((factor**2).sum(axis=0), n_cells)
+    undefined = totals[:, 0].sum(axis=0) == 0
 
-    def estimate(tile: Tile) -> Array:
-        ridge = ridges[tile]
-        target = sums.concordance[tile] * tile.outer(scale) + biases[tile] / (1 + ridge) ** 2
-        return solve(target, ridge, delta[tile.rows, None], delta[tile.columns])
+    def estimates(fit: GeneFit, error: DepthError) -> Estimates:
+        # The depth's error moves τ by as many standard errors as it moves the test's t.
+        moved = error.sensitivity / np.sqrt(own.reliability * np.sqrt(n_cells)) * ~undefined
+        shift = LowRank(*error.times(moved))
+        # It also adds to each gene's variance, which dilutes the correlation.
+        restored = np.clip(1 - 2 * error.offset * moved**2, 0.5, 2).astype(np.float32) ** -0.5
 
-    return PairStatistics(
-        {"estimate": sums.concordance, "z": sums.products},
-        estimate,
-        lambda tile: to_z(sums.products[tile], tile),
-        np.where(totals[:, 0].sum(axis=0) > 0, np.float32(1), 0),
-        # Shrinkage brings its own prior, so the ridge is undone for it.
-        lambda: (noise, lambda r, tile: r * (1 + ridges[tile]) * tile.outer(signal)),
-    )
+        def plain(tile: Tile) -> Array:
+            ridge = ridges[tile]
+            target = (sums.concordance[tile] * tile.outer(scale) - shift[tile]) * tile.outer(
+                restored
+            )
+            target += biases[tile] / (1 + ridge) ** 2
+            return solve(target, ridge, delta[tile.rows, None], delta[tile.columns])
+
+        return Estimates(plain, undefined, lambda: own)
+
+    products = sums.products.__getitem__
+    test = PermutationTest(strata, products, sums.powers, _score_autocorrelation())
+    return PairStatistics({"z": sums.products, "plain": sums.concordance}, test, estimates)
 
 
 RANK = Estimator(

@@ -46,9 +46,9 @@ class RankedColumns:
         column: Callable[[int], tuple[Array, Array]],
         workers: Workers,
         tolerance: float = 0.0,
-        targets: Array | None = None,
+        layout: Layout | None = None,
     ) -> None:
-        self.layout = Layout.of(np.zeros(len(sizes), bool) if targets is None else targets, -sizes)
+        self.layout = layout or Layout(np.argsort(-sizes, kind="stable"))
         self.n_rows, self.order = n_rows, self.layout.order
         self.sizes = sizes = sizes[self.order].astype(np.int64)
         self._starts = np.concatenate([[0], np.cumsum(sizes)])
@@ -79,7 +79,7 @@ class RankedColumns:
     def tiles(self) -> list[Tile]:
         """Cover the pairs with tiles that each take a fraction of a second."""
         size = np.sqrt(_ENTRIES_PER_TILE / self.sizes.max(initial=1))
-        return self.layout.tiles(int(np.clip(size, 1, 64)))
+        return self.layout.tiles(int(np.clip(size, 1, 64)), all_leading=True)
 
     def concordance(self, tile: Tile) -> Array:
         """Return concordant minus discordant pairs."""

@@ -1,23 +1,27 @@
 """The rank estimator as published: tau-b of count / depth over all pairs of cells."""
 
+from functools import partial
+
 import numpy as np
 
 from ..._counts.cells import Cells, Part
 from ..._pairs.neighbours import TIE_TOLERANCE
 from ..._pairs.pair_matrix import PairMatrix
-from ..._pairs.tiles import LowRank, Tile
+from ..._pairs.tiles import Layout, LowRank, Tile
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
 from ..network.design import Design
-from ..network.finish import Options, PairStatistics
+from ..network.finish import Estimates, Options, PairStatistics
 from ..network.genes import GeneFit
-from ..network.shrinkage import noise_of
 from .bridge import slope_factor, thresholds
 from .bridge_inverse import BridgeSolver
 from .kendall import RankedColumns, variance_factor
+from .scale import rank_scale
 
 
-def _rank_shares(part: Part, depth: Array, design: Design, workers: Workers) -> RankedColumns:
+def _rank_shares(
+    part: Part, depth: Array, n_cells: int, layout: Layout, workers: Workers
+) -> RankedColumns:
     """Rank count / depth, taking it as 0 in the cells of depth 0, which `part` leaves out."""
     block = part.matrix.block(part.rows, part.genes)
 
@@ -25,19 +29,17 @@ def _rank_shares(part: Part, depth: Array, design: Design, workers: Workers) -> 
         entries = slice(*block.starts[gene : gene + 2])
         return block.cells[entries], block.counts[entries] / depth[block.cells[entries]]
 
-    return RankedColumns(
-        len(design.cells), np.diff(block.starts), shares, workers, TIE_TOLERANCE, design.targets
-    )
+    return RankedColumns(n_cells, np.diff(block.starts), shares, workers, TIE_TOLERANCE, layout)
 
 
 def rank_original(
-    cells: Cells, design: Design, fit: GeneFit, options: Options, workers: Workers
+    cells: Cells, design: Design, fit: GeneFit, layout: Layout, options: Options, workers: Workers
 ) -> PairStatistics:
     """Invert the bridge at tau-b of count / depth, and test with Kendall's normal approximation."""
     part, positive = cells.load(workers), design.depth > 0
     part, depth = part._replace(rows=part.rows[positive]), design.depth[positive]
-    columns, n_cells = _rank_shares(part, depth, design, workers), cells.n_cells
-    estimates, concordance = PairMatrix(columns.layout), PairMatrix(columns.layout)
+    columns, n_cells = _rank_shares(part, depth, cells.n_cells, layout, workers), cells.n_cells
+    concordance = PairMatrix(layout)
 
     def count(tile: Tile) -> None:
         concordance[tile] = columns.concordance(tile).astype(np.float32)
@@ -47,17 +49,14 @@ def rank_original(
     factor = variance_factor(np.full(n_cells, n_cells - 1), columns.untied, columns.squares)
     variance, solver = LowRank(factor, factor), BridgeSolver()
     own = (factor**2).sum(axis=0) / (np.maximum(columns.untied, 1) * slope_factor(delta) ** 2) ** 2
-    noise = noise_of(own[np.argsort(columns.order)], n_cells)
-    signal = np.sqrt(noise.reliability[columns.order], dtype=np.float32)
 
-    def estimate(tile: Tile) -> Array:
+    def plain(tile: Tile) -> Array:
         tau = columns.tau_b(concordance[tile], tile)
         return solver.invert(tau, delta[tile.rows, None], delta[tile.columns])
 
-    return PairStatistics(
-        {"estimate": estimates, "z": concordance},
-        estimate,
-        lambda tile: concordance[tile] / np.sqrt(np.maximum(variance[tile], np.float32(1e-30))),
-        np.where(columns.untied > 0, np.float32(1), 0),
-        lambda: (noise, lambda r, tile: r * tile.outer(signal)),
-    )
+    def z(tile: Tile) -> Array:
+        return concordance[tile] / np.sqrt(np.maximum(variance[tile], np.float32(1e-30)))
+
+    estimates = Estimates(plain, columns.untied == 0, partial(rank_scale, own, n_cells))
+    storage = {"z": PairMatrix(layout), "plain": concordance}
+    return PairStatistics(storage, z, lambda *_: estimates)

@@ -1,0 +1,157 @@
+"""Before pairs are added up: each cell's depth from reference genes, and cells of no one's kind."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ... import _kernels
+from ..._counts.chunked import ChunkedMatrix
+from ..._counts.matrix import CountMatrix, Rows
+from ..._runtime.blas import one_blas_thread
+from ..._runtime.types import Array
+from ..._runtime.workers import Workers
+from .design import Design
+from .reference import N_CANDIDATES, Reference, drawn_cells, find_reference
+from .strata import WIDEST, depth_strata
+
+FEWEST_REFERENCE_GENES = 8
+"""Fewer cannot outvote a single correlated pair among them."""
+_FEWEST_GENES_FOR_ODDNESS = 100
+"""Among fewer, a cell that is high in one programme would look foreign."""
+_ODD_SDS, _LEAST_ODD_RATIO = 4.5, 1.5
+"""Simulated cells stay under this many deviations of log surprise, and foreign ones are past 6."""
+_FEW = 3
+"""A cell that resembles this many others belongs to a rare population, and is kept."""
+_LIKE = 0.5
+"""Surprises of cells that share a programme of 20 genes have a cosine of 0.7; others, of 0.25."""
+_MOST_COMPARED = 1024
+"""A kind that makes up 1% of the suspect cells then has ten among those they are compared with."""
+
+
+class Screening(NamedTuple):
+    """A design after screening, and what was done."""
+
+    design: Design
+    depth_change: float
+    """The standard deviation of log(new depth / given depth)."""
+    n_odd_cells: int
+
+
+def screen(
+    matrix: CountMatrix | ChunkedMatrix,
+    designs: Sequence[Design],
+    levels: Array,
+    workers: Workers,
+    *,
+    refit_depth: bool,
+) -> list[Screening]:
+    """Screen the cells of every design, which must not overlap, in at most three passes for all.
+
+    `levels` are ``[design, figure, column]``: the mean count at the mean depth, and the number of
+    non-zeros. Both are 0 for columns that are not genes.
+    """
+    with one_blas_thread():
+        references = _references(matrix, designs, levels, workers) if refit_depth else {}
+    genes = np.zeros((len(designs), matrix.n_genes, 2), np.float32)
+    groups, depth = np.full(matrix.n_cells, -1), np.zeros(matrix.n_cells)
+    for k, design in enumerate(designs):
+        groups[design.cells], depth[design.cells] = k, design.depth
+        genes[k, :, 1] = np.where(levels[k, 0] > 0, levels[k, 0], np.finfo(np.float32).max ** 0.25)
+    for k, (candidates, reference) in references.items():
+        genes[k, candidates, 0] = reference.weights
+    sums = matrix.by_cell(partial(_weigh, genes), workers, "screening cells", groups, depth)
+    suspects = [
+        _suspects(d, sums[d.cells, 1], level) for d, level in zip(designs, levels, strict=True)
+    ]
+    every = np.concatenate([d.cells[own] for d, own in zip(designs, suspects, strict=True)])
+    rows = matrix.take(every, np.arange(matrix.n_genes), workers) if len(every) > _FEW else None
+    results, first = [], 0
+    for k, (design, own) in enumerate(zip(designs, suspects, strict=True)):
+        kept = design.depth <= WIDEST * np.sort(design.depth)[-_FEW]
+        if rows is not None and len(own) > _FEW:
+            kept[
+                own[_are_alone(rows[first : first + len(own)], design.depth[own], genes[k, :, 1])]
+            ] = False
+        else:
+            kept[own] = False
+        first += len(own)
+        new, chosen = design.depth, np.empty(0, np.intp)
+        if k in references:
+            candidates, reference = references[k]
+            chosen = np.sort(candidates[reference.weights > 0])
+            if reference.contradicts_depth:
+                # The given depth counts as one molecule, so that no cell's falls to 0.
+                new = sums[design.cells, 0] + design.depth * reference.weights.max()
+        change = float(np.std(np.log(new / design.depth)[kept]))
+        screened = design.with_reference(chosen).with_depth(new, np.flatnonzero(kept))
+        results.append(Screening(screened, change, int(np.sum(~kept))))
+    return results
+
+
+def _references(
+    matrix: CountMatrix | ChunkedMatrix, designs: Sequence[Design], levels: Array, workers: Workers
+) -> dict[int, tuple[Array, Reference]]:
+    """Return each design's candidates, its most often detected genes, and the choice among them."""
+    candidates = [np.lexsort(-own)[: min(N_CANDIDATES, np.count_nonzero(own[1]))] for own in levels]
+    places = [drawn_cells(len(design.cells)) for design in designs]
+    columns = np.unique(np.concatenate(candidates))
+    cells = np.concatenate([d.cells[own] for d, own in zip(designs, places, strict=True)])
+    loaded, firsts = (
+        CountMatrix(matrix.take(cells, columns, workers)),
+        np.cumsum([0, *map(len, places)]),
+    )
+
+    def choose(k: int) -> Reference:
+        rows = loaded.rows(np.arange(*firsts[k : k + 2]), np.searchsorted(columns, candidates[k]))
+        design, own = designs[k], places[k]
+        covariates = design.covariates and design.covariates.take(own)
+        return find_reference(
+            rows.to_csr().astype(np.float32).toarray(), design.depth[own], covariates
+        )
+
+    return {
+        k: (candidates[k], reference)
+        for k, reference in enumerate(workers.map(choose, range(len(designs))))
+        if np.count_nonzero(reference.weights) >= FEWEST_REFERENCE_GENES
+    }
+
+
+def _weigh(genes: Array, rows: Rows, groups: Array, depth: Array) -> Array:
+    sums = np.zeros((len(groups), 2))
+    _kernels.reference.weigh_cells(*rows[:4], groups, depth, genes, sums)
+    return sums
+
+
+def _suspects(design: Design, surprise: Array, level: Array) -> Array:
+    """Return the places of cells with far more surprising counts than their depth and batch have."""
+    if np.count_nonzero(level[1]) < _FEWEST_GENES_FOR_ODDNESS:
+        return np.empty(0, np.intp)
+    order = np.argsort(design.depth, kind="stable")
+    labels = np.empty(len(order), np.intp)
+    labels[order] = depth_strata(design.depth[order])
+    excess = pd.Series(np.log(surprise + 4))
+    excess -= excess.groupby(labels).transform("median")
+    if design.covariates:
+        by_batch = excess.groupby(design.covariates.batches)
+        excess -= by_batch.transform("median").clip(0) * (by_batch.transform("size") > 2 * _FEW)
+    limit = max(_ODD_SDS * excess.quantile(0.84), np.log(_LEAST_ODD_RATIO))
+    return np.flatnonzero(excess > limit)
+
+
+def _are_alone(counts: sparse.csr_matrix, depth: Array, means: Array) -> Array:
+    """Flag the cells whose surprises resemble those of fewer than `_FEW` of the others."""
+    profiles = counts.astype(np.float32)
+    expected = means[profiles.indices] * np.repeat(depth, np.diff(profiles.indptr))
+    _kernels.reference.surprises(profiles.data, expected.astype(np.float32))
+    profiles.data[profiles.data < 1] = 0
+    profiles.eliminate_zeros()
+    lengths = np.sqrt(np.ravel(profiles.power(2).sum(axis=1)))
+    profiles.data /= np.repeat(lengths, np.diff(profiles.indptr))
+    step = -(-len(depth) // _MOST_COMPARED)
+    n_like = np.ravel((profiles @ profiles[::step].T > _LIKE).sum(axis=1))
+    n_like[::step] -= 1  # each is like itself
+    return n_like < _FEW
