@@ -15,7 +15,8 @@ from .._anndata.read.depth import read_depth
 from .._anndata.read.genes import gene_flags
 from .._anndata.read.selection import MaskVar, allowed_genes
 from .._anndata.store.effects import GROUPS
-from .._anndata.store.layout import NULL, NULL_DEPTH, Slot
+from .._anndata.store.layout.layers import NULL, NULL_DEPTH
+from .._anndata.store.layout.slot import Slot
 from .._anndata.store.recorded import depth_values, sums_of
 from .._anndata.store.slots import fill_new, hand_on, require_free
 from .._runtime.memory import require_memory

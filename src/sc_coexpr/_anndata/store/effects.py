@@ -15,7 +15,8 @@ from ..lazy import readable
 from ..names import listing, require
 from ..read.genes import known_names
 from ..read.groups import require_shared_values
-from .layout import EFFECTS, EffectSlots, Slot
+from .layout.layers import EFFECTS, EffectSlots
+from .layout.slot import Slot
 from .slots import Claim, require_all_cells
 from .thinned import claim_layer
 

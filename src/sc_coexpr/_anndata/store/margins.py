@@ -9,7 +9,7 @@ from anndata import AnnData
 from ..._runtime.types import Array
 from ..names import listing
 from ..read.selection import MaskVar, allowed_genes
-from .layout import GAMMA_COLUMNS, GAMMA_DEPTH, MARGINS, MARGINS_KEY
+from .layout.margins import GAMMA_COLUMNS, GAMMA_DEPTH, MARGINS, MARGINS_KEY
 from .slots import Claim
 
 

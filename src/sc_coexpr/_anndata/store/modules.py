@@ -10,7 +10,7 @@ from anndata import AnnData
 from ..._runtime.types import Array
 from ..lazy import loaded, readable
 from ..read.groups import title_of
-from .layout import MODULES, ModuleSlots
+from .layout.modules import MODULES, ModuleSlots
 from .slots import Claim, is_entry, joined, require_all_cells
 from .stored import StoredNetwork, stored_fingerprints
 

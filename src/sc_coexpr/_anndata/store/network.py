@@ -19,16 +19,16 @@ from ...stats.network.design import Design
 from ...stats.network.finish import Network
 from ..names import require_room
 from ..read.groups import Label
-from .layout import (
+from .layout.networks import (
     GENE_FIGURES,
     NETWORK,
-    Slot,
     figure_slot,
     matrix_slot,
     network_depth_slot,
     network_slots,
     prefix_of,
 )
+from .layout.slot import Slot
 from .slots import Claim, is_entry
 
 FORMAT_VERSION = 2

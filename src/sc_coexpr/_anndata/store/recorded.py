@@ -16,7 +16,7 @@ from ..._runtime.workers import Workers
 from ..lazy import loaded
 from ..read.counts import Counts, as_counts
 from ..read.genes import gene_flags
-from .layout import DEPTH_RECORDS, DepthSlots, Slot
+from .layout.slot import DEPTH_RECORDS, DepthSlots, Slot
 
 
 class Sums(NamedTuple):

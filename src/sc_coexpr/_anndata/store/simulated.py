@@ -15,7 +15,7 @@ from ..._runtime.workers import Workers
 from ...stats.simulate.copula import Copula
 from ..names import require_integer
 from ..read.counts import read_counts
-from .layout import GAMMA_COLUMNS, MARGINS, MARGINS_KEY
+from .layout.margins import GAMMA_COLUMNS, MARGINS, MARGINS_KEY
 from .network import embed
 from .recorded import depth_values, lazy_depth_values, sums_of
 from .slots import fill_new

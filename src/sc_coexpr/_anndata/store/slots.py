@@ -17,7 +17,10 @@ from anndata import AnnData
 from ..._runtime.types import Array
 from ..lazy import loaded
 from ..names import Message
-from .layout import DEPTH_RECORDS, KINDS, MARGINS, MARGINS_KEY, NULL_DEPTH, Kind, Slot, stamp_slot
+from .layout.kinds import KINDS
+from .layout.layers import NULL_DEPTH
+from .layout.margins import MARGINS, MARGINS_KEY
+from .layout.slot import DEPTH_RECORDS, Kind, Slot, stamp_slot
 
 _TABLES = ("obs", "var", "obsm", "varm", "varp", "layers")
 

@@ -19,7 +19,7 @@ from ..read.counts import Counts
 from ..read.depth import Depth, parameter_of, read_depth
 from ..read.genes import named_genes
 from ..read.groups import Label, label_of, title_of
-from .layout import NETWORK, figure_slot, matrix_slot, network_depth_slot, prefix_of
+from .layout.networks import NETWORK, figure_slot, matrix_slot, network_depth_slot, prefix_of
 from .network import FORMAT_VERSION, is_network
 from .slots import joined, require_all_cells
 
@@ -213,6 +213,14 @@ class StoredNetwork:
         if name not in self._matrices:
             self._matrices[name] = self._cut(matrix_slot(self._prefix, name).read(self._adata))
         return self._matrices[name]
+
+    def at(self, name: str, rows: Array, columns: Array) -> Array:
+        """Return the values of single pairs, such as `edges` gives."""
+        return self[name][rows, columns]
+
+    def estimates(self, rows: Array, columns: Array) -> Array:
+        """Return a copy of the estimates in some rows and columns."""
+        return self["estimate"][np.ix_(rows, columns)]
 
     def _cut(self, matrix: Matrix) -> Array:
         rows, shape = self.genes[self.rows], (len(self.rows), len(self.genes))

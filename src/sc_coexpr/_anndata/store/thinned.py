@@ -13,7 +13,8 @@ from ..._runtime.types import Array, Matrix
 from ..._runtime.workers import Workers
 from ...stats.de.thinning import Thinning, thin
 from ..read.counts import Counts, as_counts
-from .layout import DEPTH_RECORDS, THINNED, Kind, Slot, layer_slots
+from .layout.layers import THINNED, layer_slots
+from .layout.slot import DEPTH_RECORDS, Kind, Slot
 from .recorded import Sums, depth_values, sums_of
 from .slots import Claim
 

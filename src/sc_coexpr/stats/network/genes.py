@@ -164,7 +164,9 @@ def fit_genes(cells: Cells, design: Design, workers: Workers) -> GeneFit:
 
     def fit_mean(g: Array) -> Array:
         # A gene that only screened-out cells had gets half a count, so that ratios exist.
-        return np.where(n_detected, (g * linear).sum(axis=0) / (g * size).sum(axis=0), 0.5 / len(depth))
+        return np.where(
+            n_detected, (g * linear).sum(axis=0) / (g * size).sum(axis=0), 0.5 / len(depth)
+        )
 
     def fit_variance(g: Array, mean: Array) -> Array:
         excess = square - mean * (2 * linear + noise - mean * size)
