@@ -10,8 +10,8 @@ import pytest
 from scipy import io
 
 import sc_coexpr as scx
-from sc_coexpr import _export
 from sc_coexpr.__main__ import main
+from sc_coexpr._command import write
 
 ODD_NAMES = ["SEPT2", "=1+1", "@cmd", "1e5", 'a,"b"']
 
@@ -97,7 +97,7 @@ def test_10x_formats(adata, tmp_path, capsys):
 )
 def test_errors_are_one_line_and_write_nothing(h5ad, arguments, message, capsys, monkeypatch):
     monkeypatch.chdir(h5ad.parent)
-    monkeypatch.setattr(_export, "_SHEET_ROWS", 3)
+    monkeypatch.setattr(write, "_SHEET_ROWS", 3)
     h5ad.with_name("broken.h5ad").write_bytes(h5ad.read_bytes()[:5000])
     h5ad.with_name("link.csv").hardlink_to(h5ad)
     before = {path: path.read_bytes() for path in h5ad.parent.iterdir()}

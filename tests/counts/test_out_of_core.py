@@ -18,6 +18,7 @@ from scipy import sparse
 
 import sc_coexpr as scx
 from sc_coexpr import __main__
+from sc_coexpr._command import read as _read
 from sc_coexpr._counts import bands as _bands
 from sc_coexpr._counts import cells as _cells
 from sc_coexpr._counts import runners as _runners
@@ -221,7 +222,7 @@ def test_the_command_reads_a_large_file_from_disk(cells, tmp_path, capsys, monke
     arguments = [str(tmp_path / "cells.h5ad"), "--top", "0"]
     assert __main__.main(arguments) == 0
     expected, read = capsys.readouterr().out, []
-    monkeypatch.setattr(__main__, "_LOAD_UP_TO", 0)
+    monkeypatch.setattr(_read, "_LOAD_UP_TO", 0)
     rows_of = _sources._sparse_rows
     monkeypatch.setattr(
         _sources, "_sparse_rows", lambda *given: read.append(given[-1].start) or rows_of(*given)

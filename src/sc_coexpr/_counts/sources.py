@@ -2,6 +2,7 @@
 
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,6 +54,14 @@ def as_matrix(values: Any, name: str) -> Matrix:
         return values
     with reading():
         return np.asarray(in_memory(values))
+
+
+def hdf5_names(path: Path) -> list[str]:
+    """Return the names at the top of an HDF5 file."""
+    import h5py
+
+    with h5py.File(path, "r") as file:
+        return list(file)
 
 
 def _load_sparse(matrix: Matrix, workers: Workers) -> sparse.csr_matrix:

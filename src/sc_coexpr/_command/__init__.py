@@ -1,0 +1,1 @@
+"""The parts of the sc-coexpr command: its options, and the files that it reads and writes."""
