@@ -3,8 +3,8 @@
 import numpy as np
 from anndata import AnnData
 
-from .._anndata.store.modules import read_modules, were_found_in
 from .._anndata.store.stored import StoredNetwork
+from .._anndata.store.stored_modules import modules_for, modules_found_in
 from .._runtime.types import Array
 
 _COLOURS = [
@@ -20,14 +20,13 @@ class Modules:
     """
 
     def __init__(self, adata: AnnData, network: StoredNetwork, name: str | None) -> None:
-        if name is None and were_found_in(adata, "module", network):
-            name = "module"
-        self.codes = np.full(len(network.genes), -1)
-        self.names: list[str] = []
-        if name is not None:
-            labels = read_modules(adata, name)[0]
-            self.names = list(labels.categories)
-            self.codes = labels.codes[network.genes].astype(int)
+        read = modules_found_in if name is None else modules_for
+        sets = read(adata, name or "module", network)
+        codes, strength = np.full(adata.n_vars, -1), np.zeros(adata.n_vars)
+        for code, each in enumerate(sets):
+            codes[each.genes], strength[each.genes] = code, each.weights
+        self.names = [each.name for each in sets]
+        self.codes, self.strength = codes[network.genes], strength[network.genes]
 
     def colours(self, genes: Array) -> list[str]:
         """Return a colour for each of `genes`; grey for those in no module."""

@@ -10,11 +10,13 @@ from .._anndata import logger
 from .._anndata.lazy import updatable, writable
 from .._anndata.names import require_integer, require_number
 from .._anndata.read.counts import read_counts
-from .._anndata.store.modules import claim_modules, network_record, write_modules
+from .._anndata.read.groups import title_of
+from .._anndata.store.modules import claim_modules, write_modules
 from .._anndata.store.stored import StoredNetwork
 from .._runtime.workers import Workers
 from ..stats.modules.find import find_modules
 from ..stats.modules.scores import module_scores
+from ..stats.modules.sets import GeneSet
 
 
 def gene_modules(
@@ -91,7 +93,9 @@ def gene_modules(
         scores = module_scores(counts.matrix, depths, network.genes, labels, strength, workers)
     logger.info("Found %d modules, of %d genes.", scores.shape[1], (labels >= 0).sum())
     params = {
-        **network_record(network),
+        "key": key,
+        "group": title_of(network.label) or None,
+        "network": network.fingerprint,
         "min_size": min_size,
         "resolution": resolution,
         "layer": layer,
@@ -99,5 +103,9 @@ def gene_modules(
         "depth": depth_source,
     }
     result = writable(adata, copy=copy)
-    write_modules(result, claim, network.genes, labels, strength, scores, params)
+    sets = [
+        GeneSet(f"M{k + 1}", network.genes[labels == k], strength[labels == k])
+        for k in range(scores.shape[1])
+    ]
+    write_modules(result, claim, sets, {(): network.genes}, scores, params)
     return result if copy else None

@@ -1,7 +1,7 @@
 """Groups of cells and covariates, from columns of `obs`."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -38,6 +38,48 @@ def label_of(values: Any) -> Label:
 def title_of(label: Label) -> str:
     """Return a label for people to read."""
     return ", ".join(label)
+
+
+def _as_in_column(obs: pd.DataFrame, name: str | None, texts: Sequence[str]) -> list[Any]:
+    """Return the values of a column that `texts` stand for, even those whose cells are gone."""
+    if name not in obs:
+        return list(texts)
+    values = pd.Categorical(obs[name]).categories
+    known = {label_of([value])[0]: value for value in values}
+    readers: dict[str, Any] = {"b": "True".__eq__, "i": int, "u": int, "f": float}
+    read = readers.get(values.dtype.kind, str)
+    try:
+        return [known[text] if text in known else read(text) for text in texts]
+    except ValueError:  # The column holds something else by now.
+        return list(texts)
+
+
+def group_values(adata: AnnData, groupby: Any, labels: Sequence[Label]) -> dict[Label, Any]:
+    """Return each label as it is in the `groupby` columns: a value, or a tuple of several."""
+    names = [] if groupby is None else [str(name) for name in groupby]
+    columns = [
+        _as_in_column(adata.obs, names[k] if names else None, texts)
+        for k, texts in enumerate(zip(*labels, strict=True))
+    ]
+    values = columns[0] if len(columns) == 1 else zip(*columns, strict=True)
+    return dict(zip(labels, values, strict=False))
+
+
+def group_column(groups: Mapping[Label, Any], labels: Sequence[Label]) -> pd.Index:
+    """Return the values of `labels` for a table. Tuples stay single values."""
+    return pd.Index([groups[label] for label in labels], tupleize_cols=False)
+
+
+def stack_groups(tables: Mapping[Label, pd.DataFrame], groups: Mapping[Label, Any]) -> pd.DataFrame:
+    """Join the groups' tables under a first column `group`. With no `groups`, there is just one."""
+    if not groups:
+        return next(iter(tables.values()))
+    # An empty table has no say in the columns' types.
+    filled = [table for table in tables.values() if len(table)] or [next(iter(tables.values()))]
+    stacked = pd.concat(filled, ignore_index=True)
+    sizes = [len(table) for table in tables.values()]
+    stacked.insert(0, "group", group_column(groups, list(tables)).repeat(sizes))
+    return stacked
 
 
 def column_names(adata: AnnData, columns: Columns) -> list[str]:

@@ -1,6 +1,11 @@
-"""How gene modules are stored in an AnnData, and read back."""
+"""How gene modules, and the scores of gene sets, are stored in an AnnData.
 
-from collections.abc import Mapping
+One set of modules is two columns of `var`. Modules by group are two arrays in `varm`, with a column
+for each group, and a gene's module is then its place in the entry's `names`. Either way the scores
+have a column for each of `names`, and `group_of` gives its group's place in `groups`.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,72 +13,83 @@ import pandas as pd
 from anndata import AnnData
 
 from ..._runtime.types import Array
+from ...stats.modules.sets import GeneSet
 from ..lazy import loaded, readable
-from ..read.groups import title_of
-from .layout.modules import MODULES, ModuleSlots
-from .slots import Claim, is_entry, joined, require_all_cells
-from .stored import StoredNetwork, stored_fingerprints
+from ..read.groups import Label, group_column, label_of
+from .layout.modules import MODULES, SCORES, ModuleSlots, scores_slot
+from .slots import Claim, is_entry, require_all_cells
+from .stored_modules import StoredModules, chosen_groups
 
 
-def claim_modules(adata: AnnData, key: str) -> Claim:
+def claim_modules(adata: AnnData, key: str, *, by_group: bool = False) -> Claim:
     """Declare modules under `key`."""
-    return Claim(adata, MODULES, key, ModuleSlots.of(key))
+    return Claim(adata, MODULES, key, ModuleSlots.of(key, by_group=by_group))
 
 
-def network_record(network: StoredNetwork) -> dict[str, str | None]:
-    """Return the parameters that say which network modules are found in."""
-    group = title_of(network.label) or None
-    return {"key": network.key, "group": group, "network": network.fingerprint}
+def claim_scores(adata: AnnData, key: str) -> Claim:
+    """Declare the scores of gene sets under `key`."""
+    return Claim(adata, SCORES, key, [scores_slot(key)])
+
+
+def _entry(
+    sets: Sequence[GeneSet], labels: Sequence[Label], params: Mapping[str, Any]
+) -> dict[str, Any]:
+    entry = {"params": dict(params), "names": np.array([each.name for each in sets], object)}
+    if any(labels):
+        entry["groups"] = np.array(labels, object)
+        entry["group_of"] = np.array([labels.index(each.group) for each in sets], int)
+    return entry
 
 
 def write_modules(
     adata: AnnData,
     claim: Claim,
-    genes: Array,
-    labels: Array,
-    strength: Array,
+    sets: Sequence[GeneSet],
+    tested: Mapping[Label, Array],
     scores: Array,
     params: Mapping[str, Any],
 ) -> None:
-    """Store the module of each of `genes`, or −1, and the cells' scores."""
-    names = [f"M{k + 1}" for k in range(scores.shape[1])]
-    codes, strengths = np.full(adata.n_vars, -1), np.full(adata.n_vars, np.nan)
-    codes[genes], strengths[genes] = labels, strength
-    modules = pd.Categorical.from_codes(codes, pd.Index(names, dtype=str))
-    values = dict(zip(ModuleSlots.of(claim.key), (modules, strengths, scores), strict=True))
-    entry = {
-        "params": dict(params),
-        "names": np.array(names, object),
-        "n_genes": int(np.sum(~np.isnan(strengths))),
-    }
-    claim.write(adata, values, entry, strengths, scores)
+    """Store modules, the genes that each group's were sought among, and the cells' scores."""
+    labels, shape = list(tested), (adata.n_vars, len(tested))
+    codes, strength = np.full(shape, -1, np.int32), np.full(shape, np.nan)
+    is_tested = np.zeros(shape, bool)
+    for column, genes in enumerate(tested.values()):
+        is_tested[genes, column] = True
+    for code, each in enumerate(sets):
+        own = each.genes, labels.index(each.group)
+        codes[own], strength[own] = code, each.weights
+    entry = _entry(sets, labels, params) | {"n_genes": int(np.sum(codes >= 0))}
+    by_gene = codes, strength
+    if not any(labels):
+        names = pd.Index(entry["names"], dtype=str)
+        by_gene = pd.Categorical.from_codes(codes[:, 0], names), strength[:, 0]
+    slots = ModuleSlots.of(claim.key, by_group=any(labels))
+    values = dict(zip(slots, (*by_gene, scores, is_tested), strict=True))
+    claim.write(adata, values, entry, strength, scores)
 
 
-def read_modules(adata: AnnData, key: str) -> tuple[pd.Categorical, Array]:
-    """Return each gene's module and its strength, unless their network has been replaced."""
-    adata, slots, title = readable(adata), ModuleSlots.of(key), f"The set of modules {key!r}"
-    require_all_cells(adata, MODULES, key, title)
-    if not (is_entry(adata.uns.get(key), MODULES) and all(s.is_in(adata) for s in slots[:2])):
-        raise ValueError(f"No modules are stored as {key!r}. Run scx.tl.gene_modules(adata) first.")
-    entry, strength = loaded(adata.uns[key]), slots.strength.read(adata)
-    if strength.count() > entry.get("n_genes", np.inf):
-        raise joined(title)
-    params = entry.get("params", {})
-    # A network that was deleted to save memory leaves its modules valid.
-    current = stored_fingerprints(adata, params["key"]) if "network" in params else None
-    if current is not None and params["network"] not in current:
-        raise ValueError(
-            f"The modules {key!r} were found in an earlier network {params['key']!r}, which has "
-            "been replaced since. Run scx.tl.gene_modules(adata) again."
-        )
-    return pd.Categorical(slots.labels.read(adata)), strength.to_numpy()
+def write_scores(
+    adata: AnnData, claim: Claim, sets: Sequence[GeneSet], scores: Array, params: Mapping[str, Any]
+) -> None:
+    """Store the cells' scores for gene sets."""
+    entry = _entry(sets, list(dict.fromkeys(each.group for each in sets)), params)
+    claim.write(adata, {scores_slot(claim.key): scores}, entry, scores)
 
 
-def were_found_in(adata: AnnData, key: str, network: StoredNetwork) -> bool:
-    """Tell whether the modules under `key` come from `network`, and not from an earlier one."""
-    if not is_entry(entry := adata.uns.get(key), MODULES) or key not in readable(adata).var:
-        return False
-    here = network_record(network)
-    # Files that were saved by 0.1 have no fingerprint.
-    there = {"group": None, "network": here["network"], **loaded(entry.get("params", {}))}
-    return all(there.get(name) == value for name, value in here.items())
+def read_scores(adata: AnnData, key: str, group: Any = None) -> pd.DataFrame:
+    """Return the stored scores of modules or gene sets. By group, columns have two levels."""
+    adata, slot = readable(adata), scores_slot(key)
+    require_all_cells(adata, SCORES, key, f"The set of scores {key!r}")
+    if not is_entry(adata.uns.get(key), SCORES):
+        StoredModules(adata, key)
+    if not slot.is_in(adata):
+        raise ValueError(f"{key!r} has lost its scores, {slot}. Compute it again.")
+    entry = loaded(adata.uns[key])
+    places, groups = chosen_groups(adata, key, entry, group)
+    group_of = entry.get("group_of", np.zeros(len(entry["names"]), int))
+    chosen = np.flatnonzero(np.isin(group_of, list(places.values())))
+    columns = pd.Index([str(entry["names"][k]) for k in chosen], name="module")
+    if groups:
+        own = group_column(groups, [label_of(entry["groups"][k]) for k in group_of])
+        columns = pd.MultiIndex.from_arrays([own, columns], names=["group", "module"])
+    return pd.DataFrame(np.asarray(slot.read(adata))[:, chosen], adata.obs_names, columns)

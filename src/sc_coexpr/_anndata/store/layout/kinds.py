@@ -2,7 +2,7 @@
 
 from .layers import EFFECTS, NULL, THINNED
 from .margins import MARGINS
-from .modules import MODULES
+from .modules import MODULES, SCORES
 from .networks import NETWORK
 
-KINDS = (NETWORK, MODULES, MARGINS, THINNED, EFFECTS, NULL)
+KINDS = (NETWORK, MODULES, SCORES, MARGINS, THINNED, EFFECTS, NULL)
