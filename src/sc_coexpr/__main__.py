@@ -19,7 +19,7 @@ from ._command.read import read
 
 _PASSED_ON = (
     "method flavor shrink se layer use_raw gene_symbols depth groupby covariates targets "
-    "n_top_genes n_jobs"
+    "correct_depth n_top_genes n_jobs"
 )
 """The options that are parameters of `tl.coexpression`."""
 

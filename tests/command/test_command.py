@@ -107,6 +107,22 @@ def test_errors_are_one_line_and_write_nothing(h5ad, arguments, message, capsys,
     assert {path: path.read_bytes() for path in h5ad.parent.iterdir()} == before
 
 
+@pytest.mark.parametrize(
+    ("options", "parameters"),
+    [
+        ([], {}),
+        (["--shrink"], {"shrink": True}),
+        (["--no-shrink", "--no-correct-depth"], {"shrink": False, "correct_depth": False}),
+    ],
+)
+def test_switches_and_their_defaults_are_the_librarys(adata, h5ad, tmp_path, options, parameters):
+    assert run(h5ad, *options, "--edges", tmp_path / "e.csv") == 0
+    expected = scx.get.edges(scx.tl.coexpression(adata, copy=True, **parameters))
+    pd.testing.assert_frame_equal(
+        pd.read_csv(tmp_path / "e.csv").iloc[:, 2:], expected.iloc[:, 2:], check_dtype=False
+    )
+
+
 def test_a_bad_option_is_one_line(capsys):
     with pytest.raises(SystemExit, match="2"):
         run("--method", "pearson")

@@ -155,7 +155,6 @@ def test_logarithms_are_not_rounded(adata, run, save, genes, corrected):
         ["--covariate", "name"],
         ["--covariate", "depth", "--method", "rank"],
         ["--method", "rank", "--se"],
-        ["--target", "g1", "--shrink"],
     ],
 )
 def test_advice_is_for_the_command(adata, run, save, options):

@@ -182,7 +182,7 @@ def test_on_a_cluster(tmp_path):
     group = store(zarr.open_group(tmp_path, mode="w"), counts)
     with Client(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
         kept = ad.experimental.read_elem_lazy(group, (100, -1)).persist()
-        for change in (lambda x: x[:300], lambda x: x[:, ::2], lambda x: x.astype("f4")):
+        for change in (lambda x: x[:300], lambda x: x[:, ::-1], lambda x: x.astype("f4")):
             adata = ad.AnnData(change(kept))
             scx.tl.coexpression(adata)
             assert_same(scx.get.matrix(adata), network(ad.AnnData(change(counts)))[0])

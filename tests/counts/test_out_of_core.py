@@ -35,7 +35,7 @@ CALLS = {
     "original": {"flavor": "original", "n_top_genes": 50},
     "rank": {"method": "rank", "groupby": "arm", "shrink": True},
     "rank original": {"method": "rank", "flavor": "original", "n_top_genes": 30},
-    "covariates": {"covariates": ["donor", "age"], "groupby": "arm", "depth": "robust"},
+    "covariates": {"covariates": ["donor", "age"], "groupby": "arm", "depth": "row_sums"},
     "rank batches": {"method": "rank", "covariates": "donor", "targets": ["g3"]},
 }
 
@@ -179,7 +179,7 @@ def test_a_slow_source_is_read_once_if_there_is_room_for_a_copy(cells, room, n_p
     lazy, reads = chunked(cells, (100, 80)), []
     lazy.X = lazy.X.map_blocks(lambda block: reads.append(0) or block, meta=cells.X[:0, :0])
     for adata in (cells, lazy):
-        scx.tl.coexpression(adata, depth="row_sums")
+        scx.tl.coexpression(adata, depth="row_sums", correct_depth=False)
     assert len(reads) == 9 * n_passes
     assert_same_results(lazy, cells)
 
@@ -219,7 +219,7 @@ def test_the_original_rank_flavor_refuses_genes_that_cannot_fit(cells, monkeypat
 
 def test_the_command_reads_a_large_file_from_disk(cells, tmp_path, capsys, monkeypatch):
     cells.write_h5ad(tmp_path / "cells.h5ad")
-    arguments = [str(tmp_path / "cells.h5ad"), "--top", "0"]
+    arguments = [str(tmp_path / "cells.h5ad"), "--top", "0", "--no-correct-depth"]
     assert __main__.main(arguments) == 0
     expected, read = capsys.readouterr().out, []
     monkeypatch.setattr(_read, "_LOAD_UP_TO", 0)

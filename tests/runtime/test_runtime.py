@@ -53,7 +53,7 @@ print(os.wait()[1])
 
 
 def test_an_interrupted_call_writes_nothing(adata, method, monkeypatch):
-    def interrupt(tally):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(_network.FdrTable, "from_tally", interrupt)

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -48,14 +49,16 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         metavar="GENE",
         help="test this gene against all others; may be repeated",
     )
-    add("--shrink", action="store_true", help="report shrunk estimates, which have less error")
+    switch = partial(add, action=argparse.BooleanOptionalAction)
+    switch("--shrink", help="shrunk estimates, which have less error (default: if calibrated)")
+    switch("--correct-depth", default=True, help="remove the error of the depth (default: yes)")
     add("--se", action="store_true", help="add standard errors and 95%% intervals (cscore only)")
     place = parser.add_mutually_exclusive_group().add_argument
     place("--layer", help="the layer that holds the counts (default: X)")
     place("--raw", action="store_true", dest="use_raw", help="the counts are in .raw")
     add("--round", action="store_true", help="round fractional counts (SoupX, alevin, kallisto)")
     add("--gene-symbols", metavar="COLUMN", help="a var column to name genes by")
-    add("--depth", metavar="COLUMN", help="an obs column, row_sums or robust (default: inferred)")
+    add("--depth", metavar="COLUMN", help="an obs column or row_sums (default: inferred)")
     add("--n-top-genes", type=int, default=5000, metavar="N", help="genes to test (default: 5000)")
     add("--max-padj", type=float, default=0.05, metavar="FDR", help="default: 0.05")
     add("--top", type=int, default=20, metavar="N", help="pairs to print (default: 20)")
