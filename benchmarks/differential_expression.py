@@ -1,6 +1,6 @@
 """Speed of thinning, voom and the power study, and the study's results on real data.
 
-Usage: python benchmarks/differential_expression.py DATA_FOLDER
+Usage: python benchmarks/differential_expression.py DATA_FOLDER [speed | grid | donors]
 
 R's limma and edgeR are timed if they are installed.
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import anndata as ad
 import numpy as np
-from common import best_time, r_time, show
+from common import best_time, r_time, real_cells, show
 
 import sc_coexpr as scx
 
@@ -64,11 +64,18 @@ def studies(data):
     for name, keep in STUDIES:
         sizes = [n for n in SIZES if 2 * n <= data[name].n_obs]
         grid = {"n_per_group": sizes, "null_fraction": [0.5, 0.9, 1], "effect_sd": 1, "fdr": 0.05}
-        table = scx.tl.de_power(data[name], keep=keep, rng=0, **grid)
-        for n, rows in table.groupby("n_per_group"):
-            means = rows.groupby("null_fraction")[["tpr", "fdp", "tpr_at_fpr"]].mean().round(2)
+        table = scx.tl.de_power(data[name], keep=keep, test=["voom", "score"], rng=0, **grid)
+        for (n, test), rows in table.groupby(["n_per_group", "test"], sort=False):
+            means = rows.groupby("null_fraction")[["tpr", "fdp", "tpr_at_fpr"]].mean().round(3)
             figures = {f"{column} {share}": v for (share, column), v in means.stack().items()}
-            yield {"data": name, "keep": keep, "n": n, **figures}
+            yield {"data": name, "keep": keep, "n": n, "test": test, **figures}
+
+
+def donors(folder):
+    grid = {"n_per_group": [4, 8], "null_fraction": 0.9, "effect_sd": 1, "fdr": 0.05}
+    cells = real_cells(folder, "velmeshev_asd", "AST-FB")
+    table = scx.tl.de_power(cells, sample_key="donor", test=["voom", "score"], rng=0, **grid)
+    return table.groupby(["n_per_group", "test"], as_index=False)[["tpr", "fdp"]].mean()
 
 
 def tung(adata):
@@ -86,13 +93,17 @@ def tung(adata):
     return table.groupby(["effect_sd", "fdr"], as_index=False)[["tpr", "tpr_at_fpr"]].mean()
 
 
-def main(folder):
+def main(folder, parts):
     data = {name: ad.read_h5ad(folder / f"{name}.h5ad") for name in dict(STUDIES)}
-    show("Thinning, seconds", thinning(data))
-    show("voom on 1,000 genes of pbmc3k, and the grid of 600 data sets", speed(data["pbmc3k"]))
-    show("The reference grid at the 5% level, by null fraction", studies(data))
-    show("tung_ipsc, as R was run", tung(data["tung_ipsc"]))
+    if "speed" in parts:
+        show("Thinning, seconds", thinning(data))
+        show("voom on 1,000 genes of pbmc3k, and the grid of 600 data sets", speed(data["pbmc3k"]))
+    if "grid" in parts:
+        show("The reference grid at the 5% level, by null fraction", studies(data))
+        show("tung_ipsc, as R was run", tung(data["tung_ipsc"]))
+    if "donors" in parts:
+        show("Donors of velmeshev_asd's astrocytes, at the 5% level", donors(folder))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:] or ["speed", "grid", "donors"])

@@ -1,7 +1,7 @@
 """Plots of power studies and of injected effects."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from .._anndata.names import listing, require, require_columns
 from .._anndata.read.genes import along_genes, gene_flags
 from .._anndata.store.effects import read_effects, read_injected
 from ..stats import voom_test
+from ..stats.simulate.scoring import breaks_level
 from ..tl._power import SETTINGS
 from ._figure import diagonal, dots, panels
 
@@ -21,15 +22,17 @@ if TYPE_CHECKING:
 
 _X_LABELS = {
     "n_per_group": "Samples per group",
+    "n_cells": "Cells per sample",
     "effect_sd": "SD of the log2 effects",
     "keep": "Share of counts kept",
 }
 _MOST_ROWS = 8
+_CROSS: dict[str, Any] = {"marker": "x", "s": 60, "color": "0.1", "linewidths": 1.2, "zorder": 3}
 
 
 def power(
     table: pd.DataFrame,
-    x: Literal["n_per_group", "effect_sd", "keep"] | None = None,
+    x: Literal["n_per_group", "n_cells", "effect_sd", "keep"] | None = None,
     *,
     fdr: float | None = None,
     ax: "Sequence[Axes] | None" = None,
@@ -38,14 +41,15 @@ def power(
     """Draw each test's true positive rate and realised false discovery proportion.
 
     Lines are means over replicates, and bands two standard errors. Each combination of the other
-    settings gets a row of two panels.
+    settings gets a row of two panels. A cross marks a setting in which a test breaks its level,
+    by more than two standard errors: its true positive rate there is not valid power.
 
     Parameters
     ----------
     table
         From :func:`sc_coexpr.tl.de_power`.
     x
-        The setting on the horizontal axis; by default, the first of the three that varies.
+        The setting on the horizontal axis; by default, the first of the four that varies.
     fdr
         The level to draw; by default, the highest.
     ax, show
@@ -65,14 +69,19 @@ def power(
     >>> len(scx.pl.power(table, show=False))
     2
     """
-    require_columns(table, (*SETTINGS, "test", "tpr", "fdp"), "the table from de_power")
+    settings = [
+        name for name in SETTINGS if name != "n_cells" or name in getattr(table, "columns", ())
+    ]
+    require_columns(table, (*settings, "test", "tpr", "fdp"), "the table from de_power")
     level = table["fdr"].max() if fdr is None else fdr
     if level not in set(table["fdr"]):
         raise ValueError(f"No row has fdr={level}. Available: {listing(table['fdr'].unique())}.")
     table = table[table["fdr"] == level]
-    varying = [name for name in SETTINGS if table[name].nunique() > 1]
+    varying = [name for name in settings if table[name].nunique() > 1]
     along_x = x or [*(name for name in _X_LABELS if name in varying), "n_per_group"][0]
-    require("x", along_x, _X_LABELS)
+    require("x", along_x, [name for name in _X_LABELS if name in settings])
+    if not np.isfinite(table[along_x]).all():
+        raise ValueError("To draw n_cells, give it as numbers: None has no place on the axis.")
     others = [name for name in varying if name != along_x]
     facets = list(table.groupby(others)) if others else [((), table)]
     if len(facets) > _MOST_ROWS:
@@ -80,10 +89,12 @@ def power(
             f"The table has {len(facets)} combinations of {listing(others)}, and at most "
             f"{_MOST_ROWS} can be drawn. Select some with table.query."
         )
+    is_broken = False
     with panels(ax, show, 2 * len(facets), columns=2, size=(4, 3)) as axes:
         for (values, rows), found, false in zip(facets, axes[::2], axes[1::2], strict=True):
             for panel, column in ((found, "tpr"), (false, "fdp")):
                 _curves(panel, rows, along_x, column)
+                is_broken |= _mark_broken(panel, rows, along_x, column, level)
                 panel.set_title(
                     ", ".join(f"{n} = {v}" for n, v in zip(others, values, strict=True)),
                     fontsize="medium",
@@ -95,6 +106,8 @@ def power(
             false.set(
                 ylim=(0, max(false.get_ylim()[1], 2 * level)), ylabel="False discovery proportion"
             )
+        if is_broken:
+            axes[0].scatter([], [], label="breaks its FDR", **_CROSS)
         for text in axes[0].legend(frameon=False).get_texts():
             text.set_parse_math(False)
     return axes
@@ -108,8 +121,25 @@ def _curves(ax: "Axes", rows: pd.DataFrame, x: str, column: str) -> None:
         ax.fill_between(
             mean.index, mean - error, mean + error, color=line.get_color(), alpha=0.15, lw=0
         )
-    ticks = np.unique(rows[x])
-    ax.set(xscale="log" if ticks[0] > 0 else "linear", xlabel=_X_LABELS[x])
+    setting_axis(ax, rows[x], _X_LABELS[x])
+
+
+def _mark_broken(ax: "Axes", rows: pd.DataFrame, x: str, column: str, level: float) -> bool:
+    """Cross out the points of tests that break their level, and tell whether there are any."""
+    points = [
+        (own[x].iloc[0], own[column].mean())
+        for _, own in rows.groupby(["test", x], observed=True)
+        if breaks_level(own["fdp"].to_numpy(), level)
+    ]
+    if points:
+        ax.scatter(*np.transpose(points), **_CROSS)
+    return bool(points)
+
+
+def setting_axis(ax: "Axes", values: pd.Series, label: str) -> None:
+    """Give the horizontal axis a tick at each of a setting's values."""
+    ticks = np.unique(values)
+    ax.set(xscale="log" if ticks[0] > 0 else "linear", xlabel=label)
     ax.set_xticks(ticks, [f"{tick:.3g}" if tick < 100 else f"{tick:.0f}" for tick in ticks])
     ax.minorticks_off()
     if ticks[0] > 0:

@@ -12,12 +12,17 @@ from .._anndata.names import gene_mask
 from .._anndata.store.effects import GROUPS, design_of
 from .._runtime.types import Array
 from .._runtime.workers import Workers
-from ..stats.de.table import Table
-from ..stats.de.voom import Normalization, design_fault, voom
+from ..stats.de.score import score
+from ..stats.de.table import Table, design_fault
+from ..stats.de.voom import Normalization, voom
 
 DeTest: TypeAlias = str | Callable[[AnnData], Any]
 
-TEST_NAMES = ("voom", "wilcoxon", "t-test")
+PSEUDOBULK = "pseudobulk"
+TEST_NAMES = ("voom", "score", PSEUDOBULK, "wilcoxon", "t-test")
+BY_VOOM = ("voom", PSEUDOBULK)
+"""The tests that take a normalization."""
+ON_ARRAYS = (*BY_VOOM, "score")
 
 
 def run_test(
@@ -25,18 +30,32 @@ def run_test(
     test: DeTest,
     counts: Array,
     groups: pd.Categorical,
+    donors: Array | None,
     genes: pd.Index,
     normalization: Normalization,
     workers: Workers,
 ) -> Array:
-    """Return a p-value for each gene: 1 where the test has none, or the gene has no counts."""
-    design, filled = design_of(groups), counts.any(axis=1)
-    if test == "voom":
+    """Return a p-value for each gene: 1 where the test has none, or the gene has no counts.
+
+    Any `donors` number each row's donor, in ascending order.
+    """
+    design = design_of(groups)
+    if test == PSEUDOBULK and donors is not None:
+        starts = np.unique(donors, return_index=True)[1]
+        counts, design = np.add.reduceat(counts, starts), design[starts]
+    filled = counts.any(axis=1)
+    if test in ON_ARRAYS:
         if design_fault(design[filled]):
             return np.ones(len(genes))
-        result = voom(Table(counts[filled]), design[filled], normalization, workers)[2]
+        table = Table(counts if filled.all() else counts[filled])
+        if test in BY_VOOM:
+            result = voom(table, design[filled], normalization, workers)[2]
+        else:
+            result = score(table, design[filled, 1] > 0, workers)[2]
     else:
         obs = pd.DataFrame({"de_group": groups}, index=[f"sample_{i}" for i in range(len(groups))])
+        if donors is not None:
+            obs["de_sample"] = pd.Categorical(donors)
         samples = AnnData(counts.copy(), obs=obs, var=pd.DataFrame(index=genes))
         samples.obsm["de_design"] = design
         result = (

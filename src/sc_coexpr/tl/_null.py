@@ -13,6 +13,7 @@ from .._anndata.names import require, require_integer, require_number
 from .._anndata.read.counts import read_counts
 from .._anndata.read.depth import read_depth
 from .._anndata.read.genes import gene_flags
+from .._anndata.read.groups import Columns, read_groups
 from .._anndata.read.selection import MaskVar, allowed_genes
 from .._anndata.store.effects import GROUPS
 from .._anndata.store.layout.layers import NULL, NULL_DEPTH
@@ -25,71 +26,99 @@ from .._runtime.types import Array
 from .._runtime.workers import Workers
 
 
+class Draw(NamedTuple):
+    """The size and kind of a null data set; `null_dataset` defines the fields."""
+
+    n_per_group: int
+    n_genes: int
+    min_detected: float
+    labels: str
+    n_cells: int | None = None
+
+
 class NullData(NamedTuple):
-    """A draw of samples and genes. The first half of the samples is one group."""
+    """Some rows and genes of the real counts, in two groups."""
 
     counts: Array
-    samples: Array
+    rows: Array
     genes: Array
-
-    @property
-    def groups(self) -> pd.Categorical:
-        return pd.Categorical.from_codes(np.repeat([0, 1], len(self.samples) // 2), GROUPS)
+    groups: pd.Categorical
+    donors: Array | None
+    """If donors were drawn, the number of each row's, in ascending order."""
 
 
 class NullSource:
-    """The samples that have counts, and the genes to draw from."""
+    """The rows that have counts, any donors that they belong to, and the genes to draw from."""
 
     def __init__(
-        self, adata: AnnData, layer: str | None, use_raw: bool, mask_var: MaskVar, workers: Workers
+        self,
+        adata: AnnData,
+        sample_key: Columns,
+        layer: str | None,
+        use_raw: bool,
+        mask_var: MaskVar,
+        workers: Workers,
     ) -> None:
+        donors = None if sample_key is None else read_groups(adata, sample_key).values()
         self.counts = read_counts(adata, layer, workers, use_raw=use_raw)
-        self._samples = np.flatnonzero(self.counts.row_sums)
+        filled = self.counts.row_sums > 0
+        self._rows = np.flatnonzero(filled)
+        self._donors = donors and [rows[filled[rows]] for rows in donors if filled[rows].any()]
         self._n_detected = self.counts.by_gene(workers)[1] * allowed_genes(
             adata, mask_var, self.counts
         )
 
-    def pool(self, n_per_group: int, n_genes: int, min_detected: float, labels: str) -> Array:
+    def pool(self, draw: Draw) -> Array:
         """Return the genes that may be drawn, or raise if such a draw is impossible."""
+        n_per_group, n_genes, min_detected, labels, n_cells = draw
         require_integer("n_per_group", n_per_group, 1)
         require_integer("n_genes", n_genes, 1)
         require_number("min_detected", min_detected, 0, 1)
         require("labels", labels, ("shared", "per_gene"))
-        n_samples = len(self._samples)
+        if n_cells is not None:
+            require_integer("n_cells", n_cells, 1)
+        if self._donors is None and n_cells is not None:
+            raise ValueError(
+                "n_cells is the number of cells of each donor, so it needs sample_key."
+            )
+        if self._donors is not None and labels == "per_gene":
+            raise ValueError("labels='per_gene' would break up the donors of sample_key.")
+        n_samples = len(self._rows if self._donors is None else self._donors)
         if 2 * n_per_group > n_samples:
             raise ValueError(
                 f"n_per_group={n_per_group} is too many: {n_samples:,} samples have counts, so the "
                 f"most is {n_samples // 2}."
             )
-        genes = np.flatnonzero(self._n_detected >= max(min_detected * n_samples - 1e-9, 1))
+        genes = np.flatnonzero(self._n_detected >= max(min_detected * len(self._rows) - 1e-9, 1))
         if n_genes > len(genes):
             raise ValueError(
                 f"n_genes={n_genes} is too many: the most is {len(genes)}, the allowed genes that "
                 f"are detected in at least {min_detected:.4g} of the samples (min_detected)."
             )
-        require_memory(64.0 * n_per_group * n_genes, "a data set this large", "Draw fewer.")
+        n_rows = 2 * n_per_group
+        if self._donors is not None:
+            n_rows = sum(sorted(len(rows[:n_cells]) for rows in self._donors)[-n_rows:])
+        require_memory(32.0 * n_rows * n_genes, "a data set this large", "Draw fewer.")
         return genes
 
-    def draw(
-        self,
-        n_per_group: int,
-        n_genes: int,
-        min_detected: float,
-        labels: str,
-        rng: np.random.Generator,
-    ) -> NullData:
+    def draw(self, draw: Draw, rng: np.random.Generator) -> NullData:
         """Draw genes, then samples; runs from one state of `rng` share what they can."""
-        genes = np.sort(
-            rng.permutation(self.pool(n_per_group, n_genes, min_detected, labels))[:n_genes]
+        genes, n_samples = (
+            np.sort(rng.permutation(self.pool(draw))[: draw.n_genes]),
+            2 * draw.n_per_group,
         )
-        samples = rng.permutation(self._samples)[: 2 * n_per_group]
-        starts, rows, values = self.counts.matrix.block(samples, genes, np.float64)
-        counts = sparse.csc_array((values, rows, starts), (len(samples), n_genes)).toarray(
-            order="C"
-        )
-        if labels == "per_gene":
+        if self._donors is None:
+            rows, samples = rng.permutation(self._rows)[:n_samples], np.arange(n_samples)
+        else:
+            chosen = rng.permutation(len(self._donors))[:n_samples]
+            parts = [rng.permutation(self._donors[each])[: draw.n_cells] for each in chosen]
+            rows, samples = np.concatenate(parts), np.repeat(range(n_samples), [*map(len, parts)])
+        starts, places, values = self.counts.matrix.block(rows, genes, np.float64)
+        counts = sparse.csc_array((values, places, starts), (len(rows), len(genes))).toarray("C")
+        if draw.labels == "per_gene":
             rng.permuted(counts, axis=0, out=counts)
-        return NullData(counts, samples, genes)
+        groups = pd.Categorical.from_codes(samples // draw.n_per_group, GROUPS)
+        return NullData(counts, rows, genes, groups, None if self._donors is None else samples)
 
 
 def null_dataset(
@@ -99,6 +128,8 @@ def null_dataset(
     n_genes: int = 1000,
     min_detected: float = 0.1,
     labels: Literal["shared", "per_gene"] = "shared",
+    sample_key: Columns = None,
+    n_cells: int | None = None,
     layer: str | None = None,
     use_raw: bool = False,
     mask_var: MaskVar = None,
@@ -120,6 +151,11 @@ def null_dataset(
     labels
         ``"shared"`` keeps each sample whole, and so the real correlation between genes.
         ``"per_gene"`` shuffles the samples anew for each gene, which removes it.
+    sample_key
+        A column of `obs` that names each cell's donor. Then `n_per_group` counts donors, and all
+        of a donor's cells go to one group.
+    n_cells
+        With `sample_key`, the most cells to draw from a donor; by default, all.
     layer, use_raw, mask_var, gene_symbols, depth
         As in :func:`sc_coexpr.tl.coexpression`.
     key_added
@@ -143,13 +179,15 @@ def null_dataset(
     group = Slot("obs", key_added)
     require_free(adata, NULL, key_added, [group, NULL_DEPTH.depth] if labels == "shared" else [])
     with Workers() as workers:
-        source = NullSource(adata, layer, use_raw, mask_var, workers)
-        data = source.draw(n_per_group, n_genes, min_detected, labels, np.random.default_rng(rng))
+        source = NullSource(adata, sample_key, layer, use_raw, mask_var, workers)
+        data = source.draw(
+            Draw(n_per_group, n_genes, min_detected, labels, n_cells), np.random.default_rng(rng)
+        )
         if labels == "shared":
-            obs = adata.obs.iloc[data.samples].copy()
-            depths = read_depth(adata, depth, source.counts, workers).values[data.samples]
+            obs = adata.obs.iloc[data.rows].copy()
+            depths = read_depth(adata, depth, source.counts, workers).values[data.rows]
         else:
-            obs = pd.DataFrame(index=[f"sample_{i}" for i in range(len(data.samples))])
+            obs = pd.DataFrame(index=[f"sample_{i}" for i in range(len(data.rows))])
             depths = data.counts[:, gene_flags(adata.var.iloc[data.genes])].sum(axis=1)
         matrix = source.counts.container(data.counts.astype(source.counts.matrix.dtype))
         result = AnnData(matrix, obs=obs, var=adata.var.iloc[data.genes].copy())

@@ -1,5 +1,6 @@
 """How well tests find known effects, and how large the effects must be."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from itertools import product
@@ -19,29 +20,31 @@ from .._anndata.names import (
     require_replicates,
     require_unique,
 )
+from .._anndata.read.groups import Columns
 from .._anndata.read.selection import MaskVar
 from .._counts.matrix import CountMatrix
 from .._runtime.random import Seed, Streams
 from .._runtime.workers import Workers
 from ..stats.de.thinning import Thinning, random_effects, thin
 from ..stats.de.voom import Normalization
-from ..stats.simulate.scoring import score_discoveries
-from ._de_tests import TEST_NAMES, DeTest, run_test
-from ._null import NullSource
+from ..stats.simulate.scoring import breaks_level, score_discoveries
+from ._de_tests import BY_VOOM, ON_ARRAYS, PSEUDOBULK, TEST_NAMES, DeTest, run_test
+from ._null import Draw, NullSource
 
 Value = TypeVar("Value")
 OneOrMore: TypeAlias = Value | Iterable[Value]
 
-_OF_DRAW = ("n_per_group", "n_genes", "min_detected", "labels")
 _OF_SIGNAL = ("null_fraction", "effect_sd", "keep")
-SETTINGS = (*_OF_DRAW, *_OF_SIGNAL, "normalization", "fdr")
+SETTINGS = (*Draw._fields, *_OF_SIGNAL, "normalization", "fdr")
+"""The columns of a power study that are its settings. Only a study of donors has `n_cells`."""
 
 
-def _listed(name: str, values: Any) -> list[Any]:
+def listed(name: str, values: Any) -> list[Any]:
+    """Return the distinct values of a setting, which may be one or several."""
     several = isinstance(values, Iterable) and not isinstance(values, str)
-    if not (listed := list(dict.fromkeys(values if several else [values]))):
+    if not (distinct := list(dict.fromkeys(values if several else [values]))):
         raise ValueError(f"{name} needs at least one value.")
-    return listed
+    return distinct
 
 
 def _check(grid: Mapping[str, list[Any]], tests: Mapping[str, DeTest], source: NullSource) -> None:
@@ -55,8 +58,8 @@ def _check(grid: Mapping[str, list[Any]], tests: Mapping[str, DeTest], source: N
     for test in tests.values():
         if isinstance(test, str):
             require("test", test, TEST_NAMES)
-    for draw in product(*(grid[name] for name in _OF_DRAW)):
-        source.pool(*draw)
+    for draw in product(*(grid[name] for name in Draw._fields)):
+        source.pool(Draw(*draw))
 
 
 def de_power(
@@ -69,6 +72,8 @@ def de_power(
     n_genes: OneOrMore[int] = 1000,
     min_detected: OneOrMore[float] = 0.1,
     labels: OneOrMore[str] = "shared",
+    sample_key: Columns = None,
+    n_cells: OneOrMore[int | None] = None,
     n_replicates: int = 50,
     fdr: OneOrMore[float] = (0.01, 0.05),
     test: OneOrMore[DeTest] | Mapping[str, DeTest] = "voom",
@@ -90,6 +95,9 @@ def de_power(
     ----------
     adata, n_per_group, n_genes, min_detected, labels, layer, use_raw, mask_var, gene_symbols
         As in :func:`null_dataset`.
+    sample_key, n_cells
+        Draw `n_per_group` whole donors, with at most `n_cells` cells each. The ``"pseudobulk"``
+        test then runs beside the others, which take each cell for a replicate.
     null_fraction, effect_sd
         As in :func:`inject_de_signal`.
     keep
@@ -100,12 +108,14 @@ def de_power(
     fdr
         The levels.
     test
-        ``"voom"``; scanpy's ``"wilcoxon"`` or ``"t-test"``, on log-normalised counts; or a
-        function. A mapping gives them labels. A function gets an AnnData of counts, with
-        ``obs["de_group"]`` and ``obsm["de_design"]``, and returns a p-value for each gene, as an
-        array or a Series by gene name. A missing one counts as 1.
+        ``"voom"``; ``"score"``, which suits sparse counts (:func:`sc_coexpr.stats.score_test`);
+        ``"pseudobulk"``, voom on each donor's summed counts; scanpy's ``"wilcoxon"`` or
+        ``"t-test"``, on log-normalised counts; or a function. A mapping gives them labels. A
+        function gets an AnnData of counts, with ``obs["de_group"]``, ``obsm["de_design"]`` and any
+        donors in ``obs["de_sample"]``. It returns a p-value for each gene, as an array or a Series
+        by gene name. A missing one counts as 1.
     normalization
-        As in :func:`sc_coexpr.stats.voom_test`. The other tests ignore it.
+        As in :func:`sc_coexpr.stats.voom_test`. Only voom and pseudobulk use it.
     rng, n_jobs
         A seed or a Generator, and the number of threads.
 
@@ -121,7 +131,7 @@ def de_power(
     `fpr`
         The share of null genes whose unadjusted p-value is at most the level.
 
-    A share of no genes is NaN.
+    A share of no genes is NaN. With `sample_key` there is also `n_cells`, infinite for all cells.
 
     Examples
     --------
@@ -139,36 +149,42 @@ def de_power(
         n_genes,
         min_detected,
         labels,
+        n_cells,
         null_fraction,
         effect_sd,
         keep,
         normalization,
         fdr,
     )
-    grid = {name: _listed(name, values) for name, values in zip(SETTINGS, given, strict=True)}
+    grid = {name: listed(name, values) for name, values in zip(SETTINGS, given, strict=True)}
     tests, streams = named_methods(test), Streams(np.random.default_rng(rng))
+    if sample_key is None and PSEUDOBULK in tests.values():
+        raise ValueError("The pseudobulk test adds up each donor's cells, so it needs sample_key.")
+    if sample_key is not None and PSEUDOBULK not in tests.values():
+        tests.setdefault(PSEUDOBULK, PSEUDOBULK)
     require_replicates(n_replicates, len(tests) * prod(map(len, grid.values())))
-    draws = list(product(*(grid[name] for name in _OF_DRAW), range(n_replicates)))
+    draws = list(product(*(grid[name] for name in Draw._fields), range(n_replicates)))
     rows = []
     with Workers(n_jobs) as workers:
-        source = NullSource(adata, layer, use_raw, mask_var, workers)
+        source = NullSource(adata, sample_key, layer, use_raw, mask_var, workers)
         _check(grid, tests, source)
-        if set(tests.values()) != {"voom"}:
+        if any(each not in ON_ARRAYS for each in tests.values()):
             require_unique(adata.var_names)
-        for done, (*draw, replicate) in enumerate(draws, 1):
-            common = dict(zip(_OF_DRAW, draw, strict=True))
+        for done, (*values, replicate) in enumerate(draws, 1):
+            draw = Draw(*values)
+            common = draw._asdict() | {"n_cells": draw.n_cells or np.inf}
             for row in _replicate(
                 adata, source, draw, grid, tests, streams, replicate, workers.quietly()
             ):
                 rows.append(common | row)
             workers.show("testing", done, len(draws))
-    return pd.DataFrame(rows)
+    return pd.DataFrame(rows).drop(columns=["n_cells"] * (sample_key is None))
 
 
 def _replicate(
     adata: AnnData,
     source: NullSource,
-    draw: list[Any],
+    draw: Draw,
     grid: Mapping[str, list[Any]],
     tests: Mapping[str, DeTest],
     streams: Streams,
@@ -176,20 +192,21 @@ def _replicate(
     workers: Workers,
 ) -> Iterator[dict[str, Any]]:
     """Yield the rows of one null data set, under every signal, test and level."""
-    n_per_group, n_genes, min_detected, labels = draw
-    data = source.draw(n_per_group, n_genes, min_detected, labels, streams[2 * replicate])
+    data = source.draw(draw, streams[2 * replicate])
     null, groups, genes = CountMatrix(data.counts), data.groups, adata.var_names[data.genes]
     for null_fraction, effect_sd, keep in product(*(grid[name] for name in _OF_SIGNAL)):
         rng = streams[2 * replicate + 1]
         seed = int(rng.integers(2**63))
-        effects = random_effects(np.ones(n_genes, bool), null_fraction, effect_sd, rng)
+        effects = random_effects(np.ones(len(genes), bool), null_fraction, effect_sd, rng)
         thinning = Thinning(keep, 1.0, groups.codes[:, None], effects[:, None])
         counts = thin(null, thinning, seed, workers)
         for name, test in tests.items():
             pvalues = None
             for normalization in grid["normalization"]:
-                if pvalues is None or test == "voom":
-                    pvalues = run_test(name, test, counts, groups, genes, normalization, workers)
+                if pvalues is None or test in BY_VOOM:
+                    pvalues = run_test(
+                        name, test, counts, groups, data.donors, genes, normalization, workers
+                    )
                 for level in grid["fdr"]:
                     setting = null_fraction, effect_sd, keep, normalization, level
                     yield {
@@ -198,6 +215,19 @@ def _replicate(
                         "replicate": replicate,
                         **score_discoveries(pvalues, effects != 0, level),
                     }
+
+
+def _warn_if_invalid(table: pd.DataFrame, *, by_donor: bool) -> None:
+    """Warn if the one test of a study breaks its one level."""
+    test, level, fdp = table["test"].iloc[0], table["fdr"].iloc[0], table["fdp"].to_numpy()
+    if breaks_level(fdp, level):
+        better = PSEUDOBULK if by_donor else "score"
+        advice = f" Pass test={better!r}." * (test != better)
+        warnings.warn(
+            f"This power is not valid: {fdp.mean():.1%} of the discoveries of {test!r} are false, "
+            f"where the level is {level:.1%}. A sound test may need larger effects.{advice}",
+            stacklevel=3,
+        )
 
 
 def calibrate_effect_sd(
@@ -219,19 +249,22 @@ def calibrate_effect_sd(
     target_tpr
         The mean `tpr` to reach.
     options
-        Any other parameter of :func:`de_power`, one value each.
+        Any other parameter of :func:`de_power`, one value each. The test is voom by default, or
+        with `sample_key` pseudobulk.
 
     Returns
     -------
     The sd, to about 1%, on the replicates that :func:`de_power` draws from the same seed. It is
     sought between 1/64 and 32; if none of those reaches the target, a ValueError gives the nearest
-    TPR.
+    TPR. If the test breaks its false discovery rate at that sd, a warning says that the power is
+    not valid.
 
     Examples
     --------
     >>> import sc_coexpr as scx
     >>> adata = scx.datasets.pbmc()
-    >>> 1 < scx.tl.calibrate_effect_sd(adata, n_per_group=200, n_genes=300, n_replicates=5) < 8
+    >>> options = {"n_per_group": 200, "n_genes": 300, "n_replicates": 5, "rng": 0}
+    >>> 1 < scx.tl.calibrate_effect_sd(adata, test="score", **options) < 8
     True
     """
     from scipy.optimize import brentq
@@ -244,19 +277,28 @@ def calibrate_effect_sd(
     )
     options |= {"n_per_group": n_per_group, "null_fraction": null_fraction, "fdr": fdr}
 
+    options.setdefault("test", "voom" if options.get("sample_key") is None else PSEUDOBULK)
+    asked = list(named_methods(options["test"]))
+
     @cache
-    def gap(log2_sd: float) -> float:
+    def study(log2_sd: float) -> pd.DataFrame:
         table = de_power(adata, effect_sd=2.0**log2_sd, rng=seed, **options)
+        table = table[table["test"].isin(asked)]
         if table["replicate"].duplicated().any():
             raise ValueError("calibrate_effect_sd takes one value for each setting, and one test.")
         if table["tpr"].isna().all():
             raise ValueError(f"With null_fraction={null_fraction}, no gene has an effect to find.")
-        return float(table["tpr"].mean() - target_tpr)
+        return table
+
+    def gap(log2_sd: float) -> float:
+        return float(study(log2_sd)["tpr"].mean() - target_tpr)
 
     steps = range(6) if gap(0) < 0 else range(0, -7, -1)
     for log2_sd in steps[1:]:
         if (gap(log2_sd) < 0) != (gap(0) < 0):
-            return float(2 ** brentq(gap, log2_sd - steps.step, log2_sd, xtol=0.015))
+            root = brentq(gap, log2_sd - steps.step, log2_sd, xtol=0.015)
+            _warn_if_invalid(study(root), by_donor=options.get("sample_key") is not None)
+            return float(2**root)
     nearest = min(steps, key=lambda log2_sd: abs(gap(log2_sd)))
     advice = "Use more samples, deeper counts or a higher fdr." if gap(0) < 0 else "Aim higher."
     raise ValueError(

@@ -9,7 +9,6 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 
 from ..._runtime.types import Array, Matrix
-from ...stats.de.thinning import balanced_groups
 from ...stats.de.voom import with_intercept
 from ..lazy import readable
 from ..names import listing, require
@@ -23,10 +22,8 @@ from .thinned import claim_layer
 GROUPS = ("A", "B")
 
 
-def two_groups(adata: AnnData, groupby: str | None, rng: np.random.Generator) -> pd.Categorical:
-    """Return the two levels of `groupby`, or a random split."""
-    if groupby is None:
-        return pd.Categorical.from_codes(balanced_groups(adata.n_obs, rng), GROUPS)
+def two_groups(adata: AnnData, groupby: str) -> pd.Categorical:
+    """Return the two levels of `groupby`."""
     require("obs column", groupby, adata.obs.columns)
     require_shared_values(adata, groupby)
     groups = pd.Categorical(adata.obs[groupby]).remove_unused_categories()

@@ -1,1 +1,1 @@
-"""Differential expression: thinned into counts, and tested with voom."""
+"""Differential expression: thinned into counts, and tested."""

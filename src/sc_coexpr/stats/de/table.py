@@ -3,8 +3,10 @@
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
+from ..._counts.sources import as_matrix
 from ..._runtime.types import Array, Matrix
 
 
@@ -28,11 +30,28 @@ class Table:
         return self.matrix.sum(axis=1, dtype=np.float64)
 
     @cached_property
+    def gene_totals(self) -> Array:
+        """Each column's sum."""
+        if self.is_sparse:
+            return np.ones(self.shape[0]) @ self.matrix
+        return self.matrix.sum(axis=0, dtype=np.float64)
+
+    @property
     def seen(self) -> Array:
         """Whether each column has a value above 0."""
+        return self.gene_totals > 0
+
+    def weighted_totals(self, weights: Array) -> Array:
+        """Return each row's sum, with a weight for each column."""
         if self.is_sparse:
-            return np.ones(self.shape[0]) @ self._by_gene > 0
-        return self.matrix.any(axis=0)
+            return self.matrix @ weights
+        return np.einsum("ig,g->i", self.matrix, weights)
+
+    def weighted_squares(self, weights: Array) -> Array:
+        """Return each column's sum of squares, with a weight for each row."""
+        if self.is_sparse:
+            return weights @ self.matrix.astype(np.float64).power(2)
+        return np.einsum("ig,ig,i->g", self.matrix, self.matrix, weights)
 
     def rows(self, run: slice) -> Array:
         """Return some rows."""
@@ -46,3 +65,38 @@ class Table:
         if self.is_sparse:
             return part.astype(np.float64).toarray(order="C")
         return np.ascontiguousarray(part, np.float64)
+
+
+def design_fault(design: Array) -> str | None:
+    """Say why no test is possible with this design."""
+    if len(design) <= design.shape[1]:
+        return f"has {design.shape[1]} columns, so it needs more than {len(design)} samples"
+    scale = np.abs(design).max(axis=0)
+    if np.linalg.matrix_rank(design / np.where(scale > 0, scale, 1)) < design.shape[1]:
+        return "is not of full rank: one column is a combination of the others"
+    return None
+
+
+def checked_samples(counts: Matrix, design: ArrayLike) -> tuple[Table, Array]:
+    """Return a user's counts and design without the empty samples, or raise if no test can run."""
+    values, terms = as_matrix(counts, "counts"), as_matrix(design, "design").astype(np.float64)
+    if values.ndim != 2 or terms.ndim != 2 or len(terms) != values.shape[0]:
+        raise ValueError(
+            "counts and design must be matrices with a row for each sample; their shapes are "
+            f"{values.shape} and {terms.shape}."
+        )
+    values = values.tocsr() if sparse.issparse(values) else values
+    if values.dtype.kind not in "biuf":
+        values = values.astype(np.float64)
+    table = Table(values)
+    totals, stored = table.totals, np.asarray(values.data) if table.is_sparse else values
+    if not (np.isfinite(totals).all() and stored.min(initial=0) >= 0):
+        raise ValueError("counts must be finite and from 0 up.")
+    if not np.isfinite(terms).all() or not terms.size:
+        raise ValueError("design must hold finite numbers.")
+    if not totals.all():
+        table, terms = Table(values[totals > 0]), terms[totals > 0]
+    if fault := design_fault(terms):
+        after = "" if totals.all() else f"Without the {np.sum(totals == 0)} empty samples, the "
+        raise ValueError(f"{after or 'The '}design {fault}.")
+    return table, terms

@@ -5,15 +5,13 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import sparse
 from scipy.special import stdtr
 
 from ... import _kernels
-from ..._counts.sources import as_matrix
 from ..._runtime.types import Array, Matrix
 from ..._runtime.workers import Workers, spans
 from ..network.moderation import moderate
-from .table import Table
+from .table import Table, checked_samples
 from .tmm import tmm_factors
 
 Normalization: TypeAlias = Literal["tmm", "total"]
@@ -21,16 +19,6 @@ Normalization: TypeAlias = Literal["tmm", "total"]
 _ENTRIES_PER_TASK = 1 << 17
 _KEEP_UP_TO = 1 << 24
 """The most residuals that are kept from the first fit for the second."""
-
-
-def design_fault(design: Array) -> str | None:
-    """Say why no test is possible with this design."""
-    if len(design) <= design.shape[1]:
-        return f"has {design.shape[1]} columns, so it needs more than {len(design)} samples"
-    scale = np.abs(design).max(axis=0)
-    if np.linalg.matrix_rank(design / np.where(scale > 0, scale, 1)) < design.shape[1]:
-        return "is not of full rank: one column is a combination of the others"
-    return None
 
 
 def with_intercept(design: Array, effects: Array) -> tuple[Array, Array]:
@@ -167,26 +155,7 @@ def voom_test(
     """
     if normalization not in get_args(Normalization):
         raise ValueError(f"normalization must be 'tmm' or 'total', not {normalization!r}.")
-    values, terms = as_matrix(counts, "counts"), as_matrix(design, "design").astype(np.float64)
-    if values.ndim != 2 or terms.ndim != 2 or len(terms) != values.shape[0]:
-        raise ValueError(
-            "counts and design must be matrices with a row for each sample; their shapes are "
-            f"{values.shape} and {terms.shape}."
-        )
-    values = values.tocsr() if sparse.issparse(values) else values
-    if values.dtype.kind not in "biuf":
-        values = values.astype(np.float64)
-    table = Table(values)
-    totals, stored = table.totals, np.asarray(values.data) if table.is_sparse else values
-    if not (np.isfinite(totals).all() and stored.min(initial=0) >= 0):
-        raise ValueError("counts must be finite and from 0 up.")
-    if not np.isfinite(terms).all() or not terms.size:
-        raise ValueError("design must hold finite numbers.")
-    if not totals.all():
-        table, terms = Table(values[totals > 0]), terms[totals > 0]
-    if fault := design_fault(terms):
-        after = "" if totals.all() else f"Without the {np.sum(totals == 0)} empty samples, the "
-        raise ValueError(f"{after or 'The '}design {fault}.")
+    table, terms = checked_samples(counts, design)
     with Workers(n_jobs) as workers:
         result = voom(table, terms, normalization, workers)
     genes = counts.columns if isinstance(counts, pd.DataFrame) else None

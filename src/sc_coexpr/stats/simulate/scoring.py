@@ -28,6 +28,15 @@ def score_pairs(estimate: Array, truth: Array, is_edge: Array) -> dict[str, floa
     return {name: float(value) for name, value in scores.items()}
 
 
+def breaks_level(fdp: Array, level: float) -> bool:
+    """Tell whether replicates' false discovery proportions exceed `level` by two standard errors.
+
+    A test that holds its level has a variance of at most level · (1 − level).
+    """
+    variance = min(fdp.var(ddof=1) if len(fdp) > 1 else np.inf, level * (1 - level))
+    return bool(fdp.mean() > level + 2 * np.sqrt(variance / len(fdp)))
+
+
 def score_discoveries(pvalues: Array, is_effect: Array, level: float) -> dict[str, float]:
     """Score a test's p-values; `sc_coexpr.tl.de_power` defines the figures."""
     from scipy.stats import false_discovery_control

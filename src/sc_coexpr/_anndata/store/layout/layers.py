@@ -34,6 +34,11 @@ class EffectSlots(NamedTuple):
         )
 
 
+def factor_slot(key: str) -> Slot:
+    """Return the slot of the factors that the groups were confounded with."""
+    return Slot("obsm", f"{key}_factors")
+
+
 def _has_layer(adata: AnnData, key: str, *, with_effects: bool) -> bool:
     """Recognise our layer by the sums of its depth, which joining objects leaves on one axis."""
     sums, truth = DepthSlots.of(f"{key}_depth")[1:], EffectSlots.of(key)
@@ -69,7 +74,7 @@ THINNED = Kind(
 )
 EFFECTS = Kind(
     "effects",
-    lambda key: (*layer_slots(key), *EffectSlots.of(key)),
+    lambda key: (*layer_slots(key), *EffectSlots.of(key), factor_slot(key)),
     lambda entry: has_params(entry, "effects"),
     _implied_by_effects,
 )
