@@ -75,7 +75,7 @@ def held_out(microglia, rng):
             microglia[part].copy() for part in np.split(rng.permutation(len(microglia)), [800])
         )
         scx.pp.thin_counts(some, 0.5, rng=rng)
-        target = estimates(rest, "cscore")
+        target = estimates(rest, "cscore", shrink=False)
         found = {
             method: estimates(some, method, layer="thinned", shrink="shrunk" in method)
             for method in ("cscore", *METHODS[:3])

@@ -62,8 +62,8 @@ CURVE = 64
 SMALL_COUNT = 32
 """Counts below this are tallied one by one for the Gamma fit; larger ones are interpolated."""
 
-SIZE_BINS, SIZE_BEND = 256, 8.0
-"""For shrinkage, a pair of t standard errors falls in the bin `SIZE_BINS` · t / (t + bend)."""
+SIZE_BINS, SIZE_BEND = 128, 6.0
+"""For shrinkage, pairs of t standard errors are binned by t / (|t| + bend)."""
 
 V_LIMIT, V_STEP = 7.0, 1 / 16
 """The range and step of the normal deviates at which a gene's Gamma quantile is tabulated."""

@@ -22,16 +22,17 @@ def add_node_moments(
     basis: Array,
     moments: Array,
     n_detected: Array,
+    peaks: Array,
 ) -> None:
     """Share each count / depth, and its square, among its cell's nodes.
 
-    `moments` is ``[interval, gene, power, node]``.
+    `moments` is ``[interval, gene, power, node]``. `peaks` is as `GeneTally.peaks` is.
     """
     genes, counts = np.empty(len(slots) + 1, np.uint32), np.empty(len(slots) + 1)
     for i in range(len(rows)):
         interval = moments[first_node[i] // NODES]
         weights = load(basis, i * NODES, NODES)
-        scale = 1 / depth[i]
+        scale, size_scale = 1 / depth[i], 1 / max(depth[i], 1.0)
         for t in range(read_row(indptr, indices, data, rows[i], slots, genes, counts)):
             at, share = genes[t] * (2 * NODES), counts[t] * scale
             store(interval, at, add_scaled(load(interval, at, NODES), share, weights))
@@ -41,6 +42,14 @@ def add_node_moments(
                 add_scaled(load(interval, at + NODES, NODES), share * share, weights),
             )
             n_detected[genes[t]] += 1
+            size, gene = counts[t] * size_scale, genes[t]
+            if size > peaks[0, 2, gene]:
+                place = 2
+                while place and size > peaks[0, place - 1, gene]:
+                    peaks[0, place, gene] = peaks[0, place - 1, gene]
+                    peaks[1, place, gene] = peaks[1, place - 1, gene]
+                    place -= 1
+                peaks[0, place, gene], peaks[1, place, gene] = size, depth[i]
 
 
 @helper

@@ -41,13 +41,12 @@ def round_and_tally(
     genes: Array,
     has_row: Array,
     step: float,
-    surprisal: Array | None,
-    weights: Array | None,
+    weighting: tuple[Array, Array, Array] | None,
     tally: Array,
 ) -> None:
     """Round rows of `z` to multiples of `step`, and count their distinct pairs by evidence.
 
-    That is the size in steps; or its `surprisal` plus the two genes' `weights`. The last bin takes
+    That is the size in steps; or with `weighting`, its surprisal plus the pair's weight. The last bin takes
     all beyond it. The rows are those of `genes`, and a pair of two genes that have a row counts in
     the later one's.
     """
@@ -59,10 +58,13 @@ def round_and_tally(
             z[j, k] = steps * np.float32(step)
             bins[k] = np.int32(abs(steps) if abs(steps) < last else last)
         stop = genes[j] if every else len(bins)
-        if surprisal is not None and weights is not None:
-            own = weights[genes[j]]
+        if weighting is not None:
+            surprisal, weights, of_pairs = weighting
+            own = of_pairs[weights[genes[j]] :]
             for k in range(stop):
-                bins[k] = min(max(surprisal[bins[k]] + own + weights[k], 0), len(tally) - 1)
+                bins[k] = min(
+                    max(surprisal[bins[k]] + own[np.uint32(weights[k])], 0), len(tally) - 1
+                )
         for k in range(genes[j]):
             tally[bins[k]] += 1
         for k in range(genes[j], stop):

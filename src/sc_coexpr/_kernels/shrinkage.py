@@ -8,9 +8,11 @@ from .jit import helper, kernel
 
 
 @helper
-def _place(size: np.float32) -> np.float32:
-    share = size / (size + np.float32(SIZE_BEND))
-    return np.float32(SIZE_BINS - 1.001) * (share if share < 1 else np.float32(1))
+def _place(t: np.float32) -> np.float32:
+    share = t / (abs(t) + np.float32(SIZE_BEND))
+    return np.float32((SIZE_BINS - 1.001) / 2) * (
+        np.float32(1) + (share if abs(share) <= 1 else np.float32(0))
+    )
 
 
 @kernel
@@ -21,7 +23,7 @@ def tally_pairs(t: Array, row_steps: Array, steps: Array, lower_only: bool, tall
     for j in range(len(t)):
         own = row_steps[j]
         for k in range(len(bins)):
-            step, size = np.int32(own + steps[k] + half), np.int32(_place(abs(t[j, k])) + half)
+            step, size = np.int32(own + steps[k] + half), np.int32(_place(t[j, k]) + half)
             bins[k] = step * SIZE_BINS + size
         for k in range(j if lower_only else len(bins)):
             flat[bins[k]] += 1
@@ -29,15 +31,15 @@ def tally_pairs(t: Array, row_steps: Array, steps: Array, lower_only: bool, tall
 
 @kernel
 def scale_pairs(t: Array, row_steps: Array, steps: Array, factors: Array) -> None:
-    """Multiply each `t` by its factor, interpolated in a table that is laid out as the tally is."""
+    """Replace each `t` by 1 + |t| times its factor, from a table that is laid out as the tally."""
     one = np.uint32(1)
     for j in range(len(t)):
         own = row_steps[j]
         for k in range(len(steps)):
-            x, y = own + steps[k], _place(abs(t[j, k]))
+            x, y = own + steps[k], _place(t[j, k])
             step, size = np.uint32(np.int32(x)), np.uint32(np.int32(y))
             x, y = x - np.float32(step), y - np.float32(size)
             low = factors[step, size] + y * (factors[step, size + one] - factors[step, size])
             high = factors[step + one, size]
             high += y * (factors[step + one, size + one] - high)
-            t[j, k] *= low + x * (high - low)
+            t[j, k] = (np.float32(1) + abs(t[j, k])) * (low + x * (high - low))

@@ -1,5 +1,7 @@
 """A few depths that stand in for all the cells in any sum of a smooth function of depth."""
 
+from typing import Self
+
 import numpy as np
 from scipy import sparse
 
@@ -61,21 +63,40 @@ class DepthNodes:
         return Block(starts, cells, by_node.data.astype(np.float32))
 
 
+class GeneTally:
+    """Each gene's number of non-zeros, and its three largest counts."""
+
+    def __init__(self, n_genes: int) -> None:
+        self.n_detected = np.zeros(n_genes, np.int64)
+        self.peaks = np.stack([np.zeros((3, n_genes)), np.ones((3, n_genes))])
+        """The counts, scaled down to the mean depth if their cells are deeper, and then those cells'
+        depths, as ``[figure, rank, gene]``."""
+
+    def __iadd__(self, other: Self) -> Self:
+        self.n_detected += other.n_detected
+        both = np.concatenate([self.peaks, other.peaks], axis=1)
+        ranks = np.argsort(-both[:1], axis=1, kind="stable")[:, :3]
+        self.peaks = np.take_along_axis(both, ranks, axis=1)
+        return self
+
+
 def node_moments(
     cells: Cells, depth: Array, nodes: DepthNodes, workers: Workers, weights: Array | None = None
-) -> tuple[Array, Array, Array]:
-    """Return Σ y and Σ y² for y = count / depth, as ``[node, gene]``, and the non-zeros by gene."""
+) -> tuple[Array, Array, GeneTally]:
+    """Return Σ y and Σ y² for y = count / depth, as ``[node, gene]``, with any `weights`."""
     n_genes = cells.n_genes
 
-    def add(rows: Rows, depth: Array, weights: Array) -> tuple[Array, Array]:
+    def add(rows: Rows, depth: Array, weights: Array) -> tuple[Array, GeneTally]:
         moments = aligned((len(nodes.depth) // NODES, n_genes, 2, NODES), np.float64)
-        moments[:], n_detected = 0, np.zeros(n_genes, np.int64)
+        moments[:], tally = 0, GeneTally(n_genes)
         first, basis = nodes.locate(depth)
         basis *= weights[:, None]
-        _kernels.cscore.add_node_moments(*rows, depth, first, basis, moments, n_detected)
-        return moments, n_detected
+        _kernels.cscore.add_node_moments(
+            *rows, depth, first, basis, moments, tally.n_detected, tally.peaks
+        )
+        return moments, tally
 
     weights = np.ones(len(depth)) if weights is None else weights
-    moments, n_detected = cells.scan(add, workers, "fitting genes", depth, weights)
+    moments, tally = cells.scan(add, workers, "fitting genes", depth, weights)
     linear, square = moments.transpose(2, 0, 3, 1).reshape(2, -1, n_genes)
-    return linear, square, n_detected
+    return linear, square, tally

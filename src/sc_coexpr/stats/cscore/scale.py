@@ -13,7 +13,7 @@ def gene_scale(fit: GeneFit, order: Array) -> GeneScale:
     For Gamma expression in a Gaussian copula, a small correlation of the normals shrinks by about
     1 / (1 + 2 φ / 9) in the expression. A score of reliability d undoes the share d of that skew.
     """
-    phi, d = fit.moderated_dispersion, fit.reliability
+    (phi, log_sd), d = fit.moderated, fit.reliability
     slope = np.sqrt((1 + 2 / 9 * phi * (1 - d) ** 2) / (1 + 2 / 9 * phi))
     steadying = np.sqrt(np.maximum(fit.dispersion, 0) / phi)
-    return GeneScale(d[order], slope[order], steadying[order])
+    return GeneScale(d[order], (log_sd * (1 - d))[order], slope[order], steadying[order])

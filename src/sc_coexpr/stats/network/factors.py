@@ -1,70 +1,130 @@
-"""The factors that genes share, and each gene's loadings on them under a prior fitted to all."""
+"""The factors that genes share, and each gene's loadings on them under priors fitted to all."""
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import log_ndtr
 
 from ..._runtime.types import Array
 from .spectrum import leading_subspace
 
-_LOADING_SCALES = np.array([0, 0.1, 0.3, 1, 3, 10, 30, 100])
-"""A gene's shared variance over the typical one. Half decades are as fine as the data can tell."""
+_MOST_FACTORS = 100
+_CLEAR = 2
+"""A factor's θ² / γ must be this many times its value at the edge of the noise. Nearer to it, the
+factor is mostly noise, and a few deep cells can pass for one."""
+_MEANS = np.r_[0, 0, 0, np.linspace(-0.9, 0.9, 10)]
+_SDS = np.r_[0, 0.015, 0.05, np.full(10, 0.09)]
+"""The components of the prior of a gene's correlation with a factor: none, tiny, and a smooth cover
+of the whole range."""
+_N_CLASSES = 4
+"""Genes of like reliability share a prior: weak genes need not be as correlated as strong ones."""
+_NULL_PSEUDO_SHARE = 0.01
+"""Added to the component of no loading, so that genes that say nothing are given none."""
 
 
-def mixture_weights(likelihood: Array, counts: Array, prior: Array | float, steps: int) -> Array:
-    """Return the weights of a mixture, by EM; `likelihood` is ``[case, component]``."""
-    weights = np.full(likelihood.shape[1], 1 / likelihood.shape[1])
+def mixture_weights(likelihood: Array, counts: Array, prior: Array, steps: int) -> Array:
+    """Return the weights of mixtures, by EM, with `prior` pseudo-counts for the components.
+
+    `likelihood` is ``[..., case, component]``, and there are `counts` of each case.
+    """
+    weights = np.full((*likelihood.shape[:-2], 1, len(prior)), 1 / len(prior), likelihood.dtype)
     for _ in range(steps):
-        weights = weights * ((counts / (likelihood @ weights)) @ likelihood) + prior
-        weights /= weights.sum()
+        shares = counts / (weights @ likelihood.swapaxes(-1, -2))
+        weights = weights * (shares @ likelihood) + prior.astype(weights.dtype)
+        weights /= weights.sum(axis=-1, keepdims=True)
     return weights
 
 
-def _posterior(seen: Array, error: Array, typical: Array) -> Array:
-    """Shrink loadings `seen` with an `error` variance by factor.
+def _varimax(loadings: Array) -> Array:
+    """Return the rotation that gives each gene its loadings on as few factors as it can."""
+    rotation = np.eye(loadings.shape[1])
+    for _ in range(20):
+        turned = loadings @ rotation
+        squares = turned * turned
+        left, _, right = np.linalg.svd(loadings.T @ (turned * (squares - squares.mean(axis=0))))
+        rotation = left @ right
+    return rotation
 
-    A gene's loadings have the prior variance `typical`, times a scale from a fitted mixture. That
-    scale can be 0, so genes that are in no module get no noise from one.
+
+def _posterior(seen: Array, noise: Array, d: Array, log_sd: Array) -> tuple[Array, Array, Array]:
+    """Shrink loadings ``[gene, factor]`` that are `seen` with a `noise` variance.
+
+    A loading is ρ sqrt(d): the gene's correlation with the factor, drawn from a mixture that is
+    fitted for each factor, times the root of its reliability, whose logarithm has the error
+    `log_sd`. Returns the posterior means of the loadings and of ρ, and the variance of ρ.
     """
-    variances = [scale * typical + error for scale in _LOADING_SCALES]
-    logs = [-(seen**2 / variance + np.log(variance)).sum(axis=1) / 2 for variance in variances]
-    likelihood = softmax(np.transpose(logs), axis=1)
-    posterior = likelihood * mixture_weights(likelihood, np.ones(len(seen)), 0.1, 50)
-    posterior /= posterior.sum(axis=1, keepdims=True)
-    lost = sum(p[:, None] * error / v for p, v in zip(posterior.T, variances, strict=True))
-    return seen * (1 - lost)
+    d = d * np.exp(-(log_sd**2) / 4)
+    root, relative = np.sqrt(d)[:, None], (log_sd**2 / 4)[:, None]
+    of_rho, of_d = d[:, None] * _SDS**2, d[:, None] * relative * (_MEANS**2 + _SDS**2)
+    inverse = (1 / (of_rho + of_d + noise)).astype(np.float32)
+    gap = seen.T[:, :, None].astype(np.float32) - (root * _MEANS).astype(np.float32)
+    pull = gap * inverse
+    logs = np.float32(0.5) * (np.log(inverse) - gap * pull)
+    logs -= logs.max(axis=2, keepdims=True)
+    posterior = np.exp(np.maximum(logs, np.float32(-40)))
+    n_classes = int(np.clip(len(d) // 100, 1, _N_CLASSES))
+    bounds = (len(d) / 3.0 ** np.arange(n_classes - 1, 0, -1)).astype(int)
+    for genes in np.split(np.argsort(-d, kind="stable"), bounds):
+        own, pseudo = posterior[:, genes], np.full(len(_MEANS), 0.02)
+        pseudo[0] += _NULL_PSEUDO_SHARE * len(genes)
+        posterior[:, genes] = own * mixture_weights(own, np.float32(1), pseudo, 30)
+    posterior /= posterior.sum(axis=2, keepdims=True)
+    pull *= posterior
+    rho = posterior @ _MEANS + np.einsum("fgc,gc->fg", pull, root * _SDS**2)
+    spread = _MEANS**2 + _SDS**2 * (1 - of_rho * inverse)
+    shift = gap * inverse * (root * _SDS**2).astype(np.float32)
+    square = np.einsum(
+        "fgc,fgc->fg",
+        posterior,
+        spread.astype(np.float32) + shift * (shift + np.float32(2) * _MEANS.astype(np.float32)),
+    )
+    return seen - noise * pull.sum(axis=2).T, rho.T, np.maximum(square - rho**2, 0).T
 
 
-def shared_loadings(correlation: Array, reliability: Array, n_cells: float) -> Array:
+def shared_loadings(
+    correlation: Array, reliability: Array, log_sd: Array, doubt: Array, n_cells: float
+) -> tuple[Array, Array]:
     """Return B, ``[gene, factor]``, such that B Bᵀ is the shared part of a correlation matrix.
+
+    Also returns the genes' reliabilities, as far as their loadings revise them. `doubt` multiplies
+    the variance of each gene's noise.
 
     `correlation` has a row for every gene, and a column for each of the leading ones, in which the
     factors are found. With γ = columns / cells, a factor of variance θ shows as the eigenvalue
-    λ = (1 + θ)(1 + γ / θ). Its eigenvector has the squared cosine (1 − γ / θ²) / (1 + γ / θ) with the
-    true one, and its cells' scores (1 − γ / θ²) / (1 + 1 / θ) with the true ones. Any other gene's
-    loading is its regression on those scores.
+    λ = (1 + θ)(1 + γ / θ). Its cells' scores then have the reliability (1 − γ / θ²) / (1 + 1 / θ),
+    and a gene's loading is its regression on them, less its own part in them.
     """
-    n_leading = correlation.shape[1]
+    # Weak genes add more noise than signal to a factor, unless there are cells enough for them.
+    ranked = np.argsort(-(reliability / doubt)[: correlation.shape[1]], kind="stable")
+    signal = np.cumsum((reliability / doubt)[ranked]) ** 2 / np.arange(1, len(ranked) + 1)
+    used = np.sort(ranked[: int(max(signal.argmax() + 1, n_cells / 2))])
+    correlation, n_leading = correlation[:, used], len(used)
     block_size = 32 if n_cells < 5000 and n_leading > 320 else 64
-    basis, projected = leading_subspace(
-        correlation[:n_leading], reliability[:n_leading], block_size
-    )
+    basis, projected = leading_subspace(correlation[used], reliability[used], block_size)
     gamma, shared = n_leading / n_cells, np.zeros(n_leading, np.float32)
-    for genes in (slice(n_leading), slice(None)):
+    for _ in range(2):
         # The diagonal should be the noise's 1 plus what the factors explain.
         values, vectors = np.linalg.eigh((projected + basis.T * shared @ basis).astype(np.float64))
-        kept = np.flatnonzero(values > (1 + np.sqrt(gamma)) ** 2 * (1 + 1e-6))[-100:]
-        values, vectors = values[kept], basis @ vectors[:, kept].astype(np.float32)
+        kept = np.flatnonzero(values > (1 + np.sqrt(gamma)) ** 2 * (1 + 1e-6))[-_MOST_FACTORS:]
+        values, vectors = values[kept], vectors[:, kept]
         theta = (values + 1 - gamma + np.sqrt((values + 1 - gamma) ** 2 - 4 * values)) / 2 - 1
-        signal = 1 - gamma / theta**2
-        of_cells = signal / (1 + 1 / theta)
-        seen = np.vstack(
-            [
-                vectors * np.sqrt(theta * (1 + gamma / theta) / signal),
-                correlation[n_leading:][: genes.stop and 0] @ vectors / np.sqrt(values * of_cells),
-            ]
-        )
-        typical = np.outer(reliability[genes] / reliability[:n_leading].sum(), theta)
-        loadings = _posterior(seen, 1 / (n_cells * of_cells), typical)
-        shared = np.minimum((loadings**2).sum(axis=1), reliability[genes]).astype(np.float32)
-        shared = shared[:n_leading]
-    return loadings
+        of_scores = (1 - gamma / theta**2) / (1 + 1 / theta)
+        kept = theta**2 > _CLEAR * gamma
+        values, theta, of_scores = values[kept], theta[kept], of_scores[kept]
+        vectors = basis @ vectors[:, kept].astype(np.float32)
+        shared = np.minimum(vectors**2 @ (theta * theta / values), 1).astype(np.float32)
+    if not len(values):
+        return np.zeros((len(correlation), 0)), reliability
+    seen = correlation @ vectors / np.sqrt(values)
+    seen[used] = vectors * np.sqrt(values) * theta / (1 + theta)
+    # A module is a factor on which few genes load, and all with one sign. The prior can learn that
+    # once the factors are turned apart. Their noise is even, so it stays as it is.
+    rotation = _varimax(seen[used])
+    back = rotation.T / np.sqrt(of_scores)
+    loadings, rho, variance = _posterior(
+        seen @ rotation, doubt[:, None] / n_cells, reliability, log_sd
+    )
+    error = np.sqrt((variance * rho**2).sum(axis=1) / np.maximum((rho**2).sum(axis=1), 1e-12))
+    loadings, size = loadings @ back, np.linalg.norm(rho @ back, axis=1)
+    # No gene shares more than all of its variance: take the mean of what lies under 1.
+    room = (1 - size) / np.maximum(error, 1e-6)
+    size -= error * np.exp(-(room**2) / 2 - log_ndtr(room)) / np.sqrt(2 * np.pi)
+    return loadings, ((loadings**2).sum(axis=1) + 0.01 * reliability) / (size**2 + 0.01)

@@ -1,6 +1,6 @@
 """Benjamini-Hochberg adjustment from a histogram, with no sort of the pairs.
 
-With weights, it is applied to p / (w_j w_k) (Genovese, Roeder and Wasserman 2006, Biometrika
+With weights, it is applied to p / w, for w = floor + g_j g_k (Genovese, Roeder and Wasserman 2006, Biometrika
 93:509). That holds the false discovery rate if the pairs' weights have a mean of at most 1, and
 depend only on each gene's own counts, which a permutation of the cells leaves as they are.
 """
@@ -23,6 +23,10 @@ Z_STEP = 2.0**-14
 """z is stored as a multiple of this, which makes the histogram, and so the adjustment, exact."""
 _LOG_STEP = 2.0**-10
 """With weights, log p and log w are rounded to multiples of this, both toward the safe side."""
+_FLOOR = 0.1
+"""No pair's weight is under this, so that strong evidence between weak genes still counts."""
+_WIDEST = 8
+"""A gene's log weight lies within this of 0."""
 N_BINS = int(39 / Z_STEP)
 """Beyond z = 39 a p-value is 0 in double precision."""
 
@@ -54,15 +58,24 @@ def _surprisal() -> Array:
 
 
 def normalised_weights(weights: Array, targets: Array) -> Array:
-    """Scale the genes' weights to a mean product of 1 over the tested pairs, and round them down."""
+    """Scale the genes' g so that the tested pairs' w have a mean of 1, and round them down."""
     own = weights[targets] if len(targets) else weights
     total = own.sum() * weights.sum() - (own.sum() ** 2 + own @ own) / 2
     n_pairs = len(own) * len(weights) - len(own) * (len(own) + 1) / 2
-    return np.exp(np.floor(np.log(weights * np.sqrt(n_pairs / total)) / _LOG_STEP) * _LOG_STEP)
+    logs = np.log(np.maximum(weights * np.sqrt((1 - _FLOOR) * n_pairs / total), 1e-300))
+    return np.exp(np.floor(logs.clip(-_WIDEST, _WIDEST) / _LOG_STEP) * _LOG_STEP)
 
 
 def _steps(weights: Array) -> Array:
-    return np.rint(np.log(weights) / _LOG_STEP).astype(np.int32)
+    """Return the genes' log weights, in steps from the least that there can be."""
+    return np.rint((np.log(weights) + _WIDEST) / _LOG_STEP).astype(np.int32)
+
+
+@cache
+def _pair_weights() -> Array:
+    """Return a pair's log weight, in whole steps, for each sum of its genes' `_steps`."""
+    products = np.exp(np.arange(4 * _WIDEST / _LOG_STEP + 1) * _LOG_STEP - 2 * _WIDEST)
+    return np.floor(np.log(_FLOOR + products) / _LOG_STEP).astype(np.int32)
 
 
 class FdrTable(NamedTuple):
@@ -79,11 +92,11 @@ class FdrTable(NamedTuple):
         """Round `z` in place, and adjust over its pairs. Any `targets` are its rows' genes."""
         genes = targets if len(targets) else np.arange(len(z))
         has_row = np.isin(np.arange(z.shape[1]), genes)
-        surprisal, steps = (None, None) if weights is None else (_surprisal(), _steps(weights))
+        weighting = None if weights is None else (_surprisal(), _steps(weights), _pair_weights())
         tallies: dict[int, Array] = defaultdict(lambda: np.zeros(N_BINS, np.int64))
 
         def count(rows: slice) -> None:
-            given = z[rows], genes[rows], has_row, Z_STEP, surprisal, steps
+            given = z[rows], genes[rows], has_row, Z_STEP, weighting
             _kernels.pairs.round_and_tally(*given, tallies[threading.get_ident()])
 
         workers.map(count, spans(len(z), 128))
@@ -104,7 +117,8 @@ class FdrTable(NamedTuple):
         """Return the adjusted p-value of each stored z, given any weights of its two genes."""
         if first is None or second is None:
             return look_up(lambda each: self._at(np.abs(each)), z)
-        steps = np.clip(_surprisal()[_bins(z)] + _steps(first) + _steps(second), 0, N_BINS - 1)
+        steps = _surprisal()[_bins(z)] + _pair_weights()[_steps(first) + _steps(second)]
+        np.clip(steps, 0, N_BINS - 1, out=steps)
         if z.size < N_BINS:
             return self._at(steps * _LOG_STEP)
         return self._at(np.arange(N_BINS) * _LOG_STEP)[steps]
@@ -117,5 +131,5 @@ class FdrTable(NamedTuple):
         least = float(self.evidence[self.padj <= max_padj].min(initial=np.inf))
         if weights is None or not 0 < least < np.inf:
             return least
-        steps = least / _LOG_STEP - 2 * _steps(weights).max(initial=0)
+        steps = least / _LOG_STEP - _pair_weights()[2 * _steps(weights).max(initial=0)]
         return float(np.searchsorted(_surprisal(), steps) * Z_STEP)

@@ -89,8 +89,9 @@ def finish_network(
     z, test, fit = pairs.storage["z"], pairs.test, pairs.fit or fit
     layout, back = z.layout, np.argsort(z.order)
     error, n_cells = DepthError.none(len(back)), float(len(design.cells))
+    carrying = fit.n_detected[layout.order]
     if isinstance(test, PermutationTest):
-        n_cells = test.n_cells
+        n_cells, carrying = test.n_cells, test.carrying_cells
         if design.reference.any():
             error = _depth_error(test, layout, design, fit, workers)
             test.take_out(error)
@@ -106,7 +107,7 @@ def finish_network(
 
     workers.map(write_test, layout.tiles(all_leading=options.shrink), "testing pairs")
     if options.shrink:
-        shrinkage = Shrinkage(results["estimate"], estimates.scale(), n_cells, workers)
+        shrinkage = Shrinkage(results["estimate"], estimates.scale(), n_cells, carrying, workers)
         results |= {"unshrunk": pairs.storage["plain"]} if options.keeps_plain else {}
     results |= {"se": pairs.storage["se"]} if estimates.standard_error else {}
 

@@ -38,6 +38,8 @@ class GeneFit:
     """What the covariates and the depth's error leave of `total_variance`."""
     free_cells: Array
     """The degrees of freedom that the covariates leave at each node."""
+    peaks: Array
+    """As `GeneTally.peaks`."""
     explained: Array | None = None
     """With covariates, the coefficients of the `residuals` on their basis."""
     between: Array | float = 0.0
@@ -93,10 +95,29 @@ class GeneFit:
         return biological / (biological + self.poisson_variance)
 
     @cached_property
-    def moderated_dispersion(self) -> Array:
-        """The posterior mean of φ, which is positive."""
+    def steady_dispersion(self) -> Array:
+        """φ, once a count or two that tower over all of a gene's others are brought down to them."""
+        (*top, third), depth = self.peaks[0], self.peaks[1, :2]
+        third = np.maximum(third, 1)
+        lowered = np.where(top > 2 * third + 1, third, top)
+        before, after = (each / np.minimum(depth, 1) for each in (np.array(top), lowered))
+        g, sizes = depth / (1 + depth * self.mean / self.shape), self.nodes.sizes
+        mean = self.mean - (g * (before - after)).sum(axis=0) / (sizes @ self.weights)
+        squares = g**2 * (before * (before - 1 / depth) - after * (after - 1 / depth))
+        # E y (y − 1 / s) is μ² + σ², with what the covariates explain.
+        second = self.mean**2 + self.between + self.variance
+        second = second - squares.sum(axis=0) / (sizes @ self.weights**2)
+        is_lowered, ratio = (lowered < top).any(axis=0), 1 + self.between / self.mean**2
+        steady = np.maximum(second / np.maximum(mean**2 * ratio, 1e-300) - 1, -1)
+        return np.where(is_lowered, np.minimum(steady, self.dispersion), self.dispersion)
+
+    @cached_property
+    def moderated(self) -> tuple[Array, Array]:
+        """The posterior mean of φ, which is positive, and the posterior sd of its logarithm."""
         noise = self.poisson_variance / (self.mean**2 + self.between)
-        return moderated_dispersion(self.dispersion, noise, np.maximum(self.effective_cells, 1))
+        return moderated_dispersion(
+            self.steady_dispersion, noise, np.maximum(self.effective_cells, 1)
+        )
 
     def _mean_power(self, dispersion: Array, power: int) -> Array:
         """Return the mean over cells of (M / (1 + φ M)) to a `power`, for the expected count M."""
@@ -106,24 +127,23 @@ class GeneFit:
     @property
     def depth_sensitivity(self) -> Array:
         """A score's change, in standard deviations, for a unit change of log depth."""
-        return np.sqrt(self._mean_power(np.maximum(self.dispersion, 0), 1))
+        return np.sqrt(self._mean_power(np.maximum(self.steady_dispersion, 0), 1))
 
     @cached_property
     def reliability(self) -> Array:
         """d, such that a correlation r gives the test a t of about r sqrt(d_j d_k cells)."""
-        phi = self.moderated_dispersion
+        phi = self.moderated[0]
         return phi * np.sqrt(self._mean_power(phi, 2))
 
     @property
     def weight_in_fdr(self) -> Array:
         """How likely each gene's pairs are to be found, before they are seen."""
-        g = self.reliability * np.sqrt(self.mean)
-        return 0.3 + g / g.mean()
+        return self.reliability * self.mean / (self.mean + 5)
 
     def most_reliable(self, number: int) -> Array:
         """Flag a `number` of genes that are likely to be the most reliable."""
         own = self.n_detected / (self.n_detected + 50)
-        signal = self.mean * (own * np.maximum(self.dispersion, 0) + (1 - own) / self.shape)
+        signal = self.mean * (own * np.maximum(self.steady_dispersion, 0) + (1 - own) / self.shape)
         return signal >= np.sort(signal)[-min(number, len(signal))]
 
     def overlap(self, order: Array) -> Callable[[Tile], Array] | None:
@@ -158,7 +178,8 @@ def fit_genes(cells: Cells, design: Design, workers: Workers) -> GeneFit:
     counted = design.depth > 0
     depth = np.where(counted, design.depth, design.depth.max())
     nodes = DepthNodes(depth, counted * 1.0)
-    linear, square, n_detected = node_moments(cells, depth, nodes, workers, counted * 1.0)
+    linear, square, tally = node_moments(cells, depth, nodes, workers, counted * 1.0)
+    n_detected = tally.n_detected
     size = nodes.sizes[:, None]
     noise = nodes.inverse_depths[:, None]
 
@@ -184,7 +205,15 @@ def fit_genes(cells: Cells, design: Design, workers: Workers) -> GeneFit:
         if converged := settled(before, after):
             break
     fit = GeneFit(
-        nodes, n_detected, mean, variance, median_shape(after), converged, variance, nodes.sizes
+        nodes,
+        n_detected,
+        mean,
+        variance,
+        median_shape(after),
+        converged,
+        variance,
+        nodes.sizes,
+        tally.peaks,
     )
     if design.covariates is None:
         return fit

@@ -65,6 +65,8 @@ class PermutationTest:
         a, b, h = a * scale**2, b * scale**3, eighths * scale**8
         # b and h still hold what the trend or the centring took out of a.
         b, h = np.clip(b, -4 * a**1.5, 4 * a**1.5), np.minimum(h, a**4) * (h > 1e-12)
+        self.carrying_cells = a.sum(axis=0) ** 3 / np.maximum(b.sum(axis=0) ** 2, 1e-12)
+        """For each gene, the number of equal counts among zeros that would be as skewed."""
         coupling = sparse.diags_array(0.5 / np.maximum(df, 1))
         for lag, rho in enumerate(autocorrelation, 1):
             together = strata.batches[:-lag] == strata.batches[lag:]

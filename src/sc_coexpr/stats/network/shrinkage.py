@@ -7,7 +7,7 @@ of variance 1 / cells. Unlike a moment estimate, it has no heavy tails: a cell o
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import log_ndtr, softmax
 
 from ... import _kernels
 from ..._counts.sums import add_up
@@ -18,10 +18,13 @@ from ..._runtime.types import Array
 from ..._runtime.workers import Workers
 from .factors import mixture_weights, shared_loadings
 
-_REST_SDS = np.concatenate([[0], 0.8 * 2.0 ** np.arange(-9, 1)])
-"""The prior's components for what the factors leave, from none to the whole range of r."""
+_REST_SDS = np.r_[0, np.outer([1, -1], 0.8 * 2.0 ** np.arange(-9, 1)).ravel()]
+"""The prior's components for what the factors leave: none, and half-normals of either sign."""
 _NOISE_STEP = 0.15
 """The spacing, in log standard deviation, of the table of shrinkage factors."""
+_FEW_CELLS = 30
+"""The noise of a gene that m cells carry has heavy tails, so its variance is taken as 1 + this / m
+times the normal one. At 100, estimates in simulated modules come out 0.2 too low."""
 _MISFIT = 0.1
 """The relative error of the map from scores to expression, between Gamma and log-normal laws."""
 _MOMENT_NOISE = 8
@@ -33,6 +36,8 @@ class GeneScale(NamedTuple):
 
     reliability: Array
     """d: the share of the score's variance that is signal."""
+    log_sd: Array
+    """The uncertainty of log d."""
     slope: Array
     """q: for m = the scores' correlation / sqrt(d_j d_k), r = m (q_j q_k + (1 − q_j q_k) m)."""
     steadying: Array
@@ -46,22 +51,33 @@ def evidence(t: Array, z: Array) -> Array:
 
 
 def _rest_factors(tally: Array, least_sd: float) -> Array:
-    """Fit a mixture of centred normals to the rest; return posterior mean / value for each bin."""
-    place = np.minimum(np.arange(SIZE_BINS) / (SIZE_BINS - 1.001), 0.999)
-    sd = least_sd * np.exp(_NOISE_STEP * np.arange(len(tally)))[:, None, None]
-    variance = 1 + (_REST_SDS / sd) ** 2
-    t = (SIZE_BEND * place / (1 - place))[:, None]
-    likelihood = softmax(-(t**2 / variance + np.log(variance)) / 2, axis=2)
-    prior = np.where(_REST_SDS == 0, 1, 0.01)
+    """Fit the prior of the rest t; return posterior mean / (1 + |t|) for each bin."""
+    place = np.clip(np.arange(SIZE_BINS) / (SIZE_BINS - 1.001) * 2 - 1, -0.999, 0.999)
+    t = (SIZE_BEND * place / (1 - np.abs(place)))[:, None]
+    sd = _REST_SDS / (least_sd * np.exp(_NOISE_STEP * np.arange(len(tally))))[:, None, None]
+    variance = 1 + sd**2
+    # A half-normal plus normal noise is skew-normal, and its posterior is a truncated normal.
+    slant = sd / np.sqrt(variance)
+    x = t * slant
+    log_side = log_ndtr(x)
+    likelihood = softmax(log_side - (t**2 / variance + np.log(variance)) / 2, axis=2)
+    means = slant * (x + np.exp(-(x**2) / 2 - log_side) / np.sqrt(2 * np.pi))
+    prior = np.where(_REST_SDS == 0, 1, 0.005)
     posterior = likelihood * mixture_weights(likelihood[tally > 0], tally[tally > 0], prior, 200)
-    return ((posterior * (1 - 1 / variance)).sum(axis=2) / posterior.sum(axis=2)).astype(np.float32)
+    mean = (posterior * means).sum(axis=2) / posterior.sum(axis=2)
+    return (mean / (1 + np.abs(t[:, 0]))).astype(np.float32)
 
 
 class Shrinkage:
     """The priors, fitted to the pairs with a leading gene. `matrix` holds the `evidence`."""
 
     def __init__(
-        self, matrix: PairMatrix, scale: GeneScale, n_cells: float, workers: Workers
+        self,
+        matrix: PairMatrix,
+        scale: GeneScale,
+        n_cells: float,
+        carrying: Array,
+        workers: Workers,
     ) -> None:
         layout, self._matrix, self._n_cells = matrix.layout, matrix, n_cells
         self._scale = GeneScale(*(each.astype(np.float32) for each in scale))
@@ -69,12 +85,15 @@ class Shrinkage:
         leading = matrix[Tile(slice(0, len(layout.order)), slice(0, layout.n_leading))]
         leading *= self._unit
         np.fill_diagonal(leading, 1)
-        loadings = shared_loadings(leading, scale.reliability, n_cells)
+        doubt = 1 + _FEW_CELLS / np.maximum(carrying, 1)
+        loadings, reliability = shared_loadings(
+            leading, scale.reliability, scale.log_sd, doubt, n_cells
+        )
         self._shared, explained = LowRank(loadings.T, loadings.T), (loadings**2).sum(axis=1)
-        inverse_scale = np.maximum(scale.reliability, explained) ** -0.5
+        inverse_scale = np.maximum(reliability, explained) ** -0.5
         # What the factors take out of a gene, they also take out of its noise.
         left = (1 - explained.clip(0, 0.99)) * max(1 - loadings.shape[1] / layout.n_leading, 0.01)
-        sd = np.sqrt(left / np.sqrt(n_cells))
+        sd = np.sqrt(left * np.sqrt(doubt / n_cells))
         log_sd = np.log(sd * inverse_scale)
         self._steps = ((log_sd - log_sd.min()) / _NOISE_STEP).astype(np.float32)
         self._sd, self._inverse_scale = sd.astype(np.float32), inverse_scale.astype(np.float32)

@@ -79,7 +79,7 @@ class Strata:
         trend /= np.where((length > 1e-4) & self.usable, length, np.inf)[labels]
         basis = CellBasis(np.c_[2 * labels, 2 * labels + 1], np.c_[mean, trend])
         if covariates and covariates.numeric.size:
-            basis = with_polynomials(basis, covariates.numeric, batches)
+            basis = with_polynomials(basis, covariates.numeric, batches, depth)
         self.per_cell = CellData(depth, self.batches, labels, *basis)
         self.n_columns = int(basis.columns.max()) + 1
         self.free = np.maximum(1 - (basis.values**2).sum(axis=1), 0)
@@ -91,7 +91,7 @@ class Strata:
         return self.per_cell.basis_values.shape[1] > 2
 
 
-def with_polynomials(basis: CellBasis, numeric: Array, batches: Array) -> CellBasis:
+def with_polynomials(basis: CellBasis, numeric: Array, batches: Array, depth: Array) -> CellBasis:
     """Extend a basis by polynomials in the `numeric` covariates: of each batch, then of all cells.
 
     Effects on expression multiply, so a trend is curved and differs by batch. A basis is as rich as
@@ -106,5 +106,16 @@ def with_polynomials(basis: CellBasis, numeric: Array, batches: Array) -> CellBa
             columns = orthonormal(own[first:stop, : (stop - first) // _CELLS_PER_TERM])
             own[first:stop] = np.pad(columns, [(0, 0), (0, own.shape[1] - columns.shape[1])])
         basis = basis.extended(own, batches)
+    # A weak gene's residuals grow with depth, and an abundant one's level off; so do their trends.
+    saturating, linear = (depth / (1 + depth))[:, None], np.minimum(depth, WIDEST)[:, None]
+    terms = np.hstack(
+        [
+            numeric,
+            numeric * saturating,
+            terms[:, n_numeric:],
+            numeric * linear,
+            numeric**2 * saturating,
+        ]
+    )
     common = terms[:, : max(n_cells // _CELLS_PER_TERM, n_numeric)]
     return basis.extended(orthonormal(basis.residuals(common)), np.zeros(n_cells, np.intp))
