@@ -16,30 +16,36 @@ def _place(t: np.float32) -> np.float32:
 
 
 @kernel
-def tally_pairs(t: Array, row_steps: Array, steps: Array, lower_only: bool, tally: Array) -> None:
-    """Count the pairs into ``tally[step, size]``; a pair's step of noise is the sum of its genes'."""
-    half, bins = np.float32(0.5), np.empty(len(steps), np.uint32)
+def tally_pairs(t: Array, steps: Array, lower_only: bool, tally: Array) -> None:
+    """Count a tile's pairs into ``tally[step, size]``."""
+    half, bins = np.float32(0.5), np.empty(t.shape[1], np.uint32)
     flat = tally.ravel()
     for j in range(len(t)):
-        own = row_steps[j]
         for k in range(len(bins)):
-            step, size = np.int32(own + steps[k] + half), np.int32(_place(t[j, k]) + half)
-            bins[k] = step * SIZE_BINS + size
+            bins[k] = np.int32(steps[j, k] + half) * SIZE_BINS + np.int32(_place(t[j, k]) + half)
         for k in range(j if lower_only else len(bins)):
             flat[bins[k]] += 1
 
 
 @kernel
-def scale_pairs(t: Array, row_steps: Array, steps: Array, factors: Array) -> None:
-    """Replace each `t` by 1 + |t| times its factor, from a table that is laid out as the tally."""
-    one = np.uint32(1)
-    for j in range(len(t)):
-        own = row_steps[j]
-        for k in range(len(steps)):
-            x, y = own + steps[k], _place(t[j, k])
-            step, size = np.uint32(np.int32(x)), np.uint32(np.int32(y))
-            x, y = x - np.float32(step), y - np.float32(size)
-            low = factors[step, size] + y * (factors[step, size + one] - factors[step, size])
-            high = factors[step + one, size]
-            high += y * (factors[step + one, size + one] - high)
-            t[j, k] = (np.float32(1) + abs(t[j, k])) * (low + x * (high - low))
+def shrink_pairs(t: Array, steps: Array, table: Array) -> None:
+    """Replace each `t` by 1 + |t| times its value in a table that is laid out as the tally is."""
+    flat, one, size = table.ravel(), np.float32(1), 256
+    bins, along, across = (
+        np.empty(size, np.uint32),
+        np.empty(size, np.float32),
+        np.empty(size, np.float32),
+    )
+    # In short runs, so that the loop that finds the places vectorises.
+    for first in range(0, len(t), size):
+        own, own_steps = t[first : first + size], steps[first : first + size]
+        for k in range(len(own)):
+            x, y = own_steps[k], _place(own[k])
+            bins[k] = np.int32(x) * SIZE_BINS + np.int32(y)
+            across[k], along[k] = x - np.float32(np.int32(x)), y - np.float32(np.int32(y))
+        for k in range(len(own)):
+            at = np.uint64(bins[k])
+            low, high = flat[at], flat[at + np.uint64(SIZE_BINS)]
+            low += along[k] * (flat[at + np.uint64(1)] - low)
+            high += along[k] * (flat[at + np.uint64(SIZE_BINS + 1)] - high)
+            own[k] = (one + abs(own[k])) * (low + across[k] * (high - low))

@@ -12,10 +12,10 @@ from .._kernels import PANEL
 from .._runtime.types import Array
 from .._runtime.workers import Workers, run_single_threaded
 from .depth_nodes import DepthNodes
-from .matrix import aligned, as_panels, genes_of, n_panels
+from .matrix import aligned, as_panels, genes_of
 from .pair_matrix import PairMatrix
 from .products import Split, SplitProducts
-from .tiles import Layout, Tile
+from .tiles import Layout, Pairs
 
 
 class InfluenceProducts(NamedTuple):
@@ -23,11 +23,11 @@ class InfluenceProducts(NamedTuple):
 
     storage: PairMatrix
     """Memory that a result may take over, tile by tile, once the tile has been read."""
-    squares: Callable[[Tile], Array]
+    squares: Callable[[Pairs], Array]
     """Σ u_j² u_k²."""
-    cross: Callable[[Tile], Array]
+    cross: Callable[[Pairs], Array]
     """Σ u_j u_k (q_j + q_k)."""
-    both: Callable[[Tile], Array]
+    both: Callable[[Pairs], Array]
     """Σ q_j q_k."""
     own: Array
     """Σ q², for each gene."""
@@ -62,7 +62,7 @@ class InfluenceSums:
             given = *listed.of(genes_of(p)), residuals.panels[p], single, self._model[p]
             _kernels.cscore.fill_influences(*given, panels, p, corrections, own[p])
 
-        workers.map(fill, range(len(own)))
+        workers.map(fill, range(self._matrices[0].layout.panels.start, len(own)))
         return [Split(panels[k], listed._replace(counts=corrections[k])) for k in range(4)]
 
     def add(self, depth: Array, residuals: Split, nodes: Block, workers: Workers) -> None:
@@ -73,7 +73,7 @@ class InfluenceSums:
             for products, a, b in zip(self._products, terms, (uq, u, square, q), strict=True):
                 products.add(panel, a, b, nodes)
 
-        workers.map(multiply, range(n_panels(self._matrices[0].layout.width)))
+        workers.map(multiply, self._matrices[0].layout.panels)
 
     def completed(self, at_nodes: Split) -> InfluenceProducts:
         """Return the whole sums, given the residuals of a zero count at the depth nodes."""
@@ -83,8 +83,8 @@ class InfluenceSums:
         cross, squares, both = self._matrices
         return InfluenceProducts(
             squares,
-            lambda tile: squares[tile] + zeros[2][tile],
-            lambda tile: cross[tile] + zeros[0][tile] + zeros[1][tile],
-            lambda tile: both[tile] + zeros[3][tile],
+            lambda pairs: squares[pairs] + zeros[2][pairs],
+            lambda pairs: cross[pairs] + zeros[0][pairs] + zeros[1][pairs],
+            lambda pairs: both[pairs] + zeros[3][pairs],
             self._own.ravel().astype(np.float32),
         )

@@ -44,4 +44,5 @@ def as_panels(values: Array) -> Array:
 
 def from_panels(panels: Array, n_genes: int) -> Array:
     """Join ``[panel, ..., gene]`` into ``[..., gene]``."""
-    return np.concatenate(panels, axis=-1)[..., :n_genes]
+    joined = np.moveaxis(panels, 0, -2).reshape(*panels.shape[1:-1], len(panels) * PANEL)
+    return joined[..., :n_genes]

@@ -65,7 +65,7 @@ def compare_neighbours(
     A sign's weight in the score is a tenth, plus the gap between the two counts' `bin_scores`.
     With `leading_only`, concordant couples are counted only among the layout's leading genes.
     """
-    counted = Layout(np.arange(layout.n_leading)) if leading_only else layout
+    counted = layout.leading_block if leading_only else layout
     add = partial(_part_sums, layout, counted, bin_scores[layout.order], usable)
     return cells.add_up(add, workers, "summing pairs", *per_cell)
 
@@ -115,4 +115,4 @@ def _add_block(
         sums.products.add_dense(panel, scores, scores[panel])
 
     workers.map(fill, range(panels))
-    workers.map(multiply, range(panels))
+    workers.map(multiply, sums.products.layout.panels)

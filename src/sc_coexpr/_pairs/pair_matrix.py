@@ -11,7 +11,7 @@ from .._kernels import PANEL
 from .._runtime.types import Array
 from .._runtime.workers import Workers, spans
 from .matrix import n_panels
-from .tiles import Layout, Tile
+from .tiles import Layout, Pairs, Tile
 
 _ENTRIES_PER_TASK = 1 << 20
 """About a millisecond of work, far more than it takes to hand over a task."""
@@ -21,12 +21,13 @@ class PairMatrix:
     """A symmetric matrix that first holds sums and then the result, so memory holds one copy.
 
     Rows are stored in the caller's order all along, and columns in that of the `Layout` until
-    `result` is taken.
+    `result` is taken. A stripe holds sums only, and has no rows above its first column.
     """
 
     def __init__(self, layout: Layout, dtype: type = np.float32) -> None:
-        self.layout, self.order = layout, layout.order
-        self.values: Array = np.zeros((len(self.order), layout.width), dtype)
+        self.layout, self.order, self._first = layout, layout.order, layout.columns.start
+        self._rows = np.arange(len(self.order)) - self._first if layout.stripe else self.order
+        self.values: Array = np.zeros((len(self.order) - self._first, len(layout.columns)), dtype)
 
     def __iadd__(self, other: Self) -> Self:
         self.values += other.values
@@ -34,22 +35,33 @@ class PairMatrix:
 
     def add_dense(self, panel: int, left: Array, right: Array) -> None:
         """Add the products of the panel `right` with those of the leading panels `left`."""
-        if (first := panel * PANEL) < self.layout.width and panel < len(left):
+        if (first := panel * PANEL) in self.layout.columns and panel < len(left):
             squares = np.matmul(left[panel : n_panels(len(self.order))].swapaxes(1, 2), right)
-            _kernels.products.add_squares(self.values, self.order[first:], first, squares)
+            add_squares = _kernels.products.add_squares
+            add_squares(self.values, self._rows[first:], first - self._first, squares)
 
     def add_listed(
         self, kernel: Callable[..., None], panel: int, block: Block, right: Array, skip: int = 0
     ) -> None:
         """Add what `kernel` makes of the panel `right` and the genes past `skip` panels."""
-        if panel * PANEL >= self.layout.width:
-            return
-        first = min(max(panel, skip) * PANEL, len(self.order))
-        listed = block.of(slice(first, len(self.order)))
-        kernel(self.values, self.order[first:], panel * PANEL, *listed, right)
+        if panel * PANEL in self.layout.columns:
+            first = min(max(panel, skip) * PANEL, len(self.order))
+            listed = block.of(slice(first, len(self.order)))
+            kernel(self.values, self._rows[first:], panel * PANEL - self._first, *listed, right)
 
-    def __getitem__(self, tile: Tile) -> Array:
-        return self.values[self.order[tile.rows], tile.columns]
+    def _index(self, pairs: Pairs) -> tuple[Array, slice | Array]:
+        if isinstance(columns := pairs.columns, slice):
+            return self._rows[pairs.rows], slice(
+                columns.start - self._first, columns.stop - self._first
+            )
+        return self._rows[pairs.rows], columns - self._first
+
+    def __getitem__(self, pairs: Pairs) -> Array:
+        return self.values[self._index(pairs)]
+
+    def hold(self, tile: Tile, values: Array) -> None:
+        """Set a tile that is only to be read back, and so needs no mirror image."""
+        self.values[self._index(tile)] = values
 
     def __setitem__(self, tile: Tile, values: Array) -> None:
         _kernels.pairs.write_mirrored(

@@ -41,7 +41,7 @@ class SplitProducts:
 
     def __init__(self, sums: PairMatrix, n_nodes: int, n_dense: int) -> None:
         self.sums, self._n_dense = sums, n_dense
-        self.at_nodes = np.zeros((n_nodes, sums.layout.width), np.float32)
+        self.at_nodes = np.zeros((n_nodes, sums.layout.columns.stop), np.float32)
 
     def add(self, panel: int, a: Split, b: Split, nodes: Block) -> None:
         """Add the products with one panel of `b`. `nodes` shares the cells among the nodes."""

@@ -19,7 +19,7 @@ from .matrix import by_panel, from_panels, genes_of, n_panels
 from .pair_matrix import PairMatrix
 from .products import Split, SplitProducts
 from .strata import CellData, StratumPowers
-from .tiles import Layout, Tile
+from .tiles import Layout, Pairs
 
 _DENSE_SHARE = 0.4
 """A gene detected in more of the cells than this is faster to multiply as a dense column."""
@@ -70,7 +70,8 @@ class ResidualSums:
     ) -> None:
         order, explained = layout.order, residuals.explained
         if residuals.leading_only:
-            order, layout = order[: layout.n_leading], Layout(np.arange(layout.n_leading))
+            layout = layout.leading_block
+            order = order[: len(layout.order)]
         self.matrix, self._nodes = PairMatrix(layout), nodes
         self._products = SplitProducts(self.matrix, len(nodes.depth), n_dense)
         self._fill, self._ignores_counts = _Filler(residuals, order), residuals.ignores_counts
@@ -108,8 +109,8 @@ class ResidualSums:
             for powers in self._powers:
                 powers.add(cells, room.panels, panel)
 
-        workers.map(fill, range(n_panels(len(self.matrix.order))))
-        columns = range(n_panels(self.matrix.layout.width))
+        columns = self.matrix.layout.panels
+        workers.map(fill, range(columns.start, n_panels(len(self.matrix.order))))
         workers.map(lambda panel: self._products.add(panel, room, room, nodes), columns)
         for influences in self._influences:
             influences.add(cells.depth, room, nodes, workers)
@@ -122,10 +123,10 @@ class ResidualSums:
             self._fill(self._nodes.depth, self._fill.no_counts, residuals, panel)
         return residuals
 
-    def products(self) -> Callable[[Tile], Array]:
-        """Return the function that gives a tile of Σ u_j u_k."""
+    def products(self) -> Callable[[Pairs], Array]:
+        """Return the function that gives Σ u_j u_k."""
         of_zeros = self._products.of_zeros(self._at_nodes)
-        return lambda tile: self.matrix[tile] + of_zeros[tile]
+        return lambda pairs: self.matrix[pairs] + of_zeros[pairs]
 
     def powers(self) -> StratumPowers:
         """Return the sums that `Residuals.usable_strata` asked for."""
@@ -150,7 +151,7 @@ def multiply_residuals(
     The genes' `shares` of non-zero cells decide how many of the first are multiplied in full. A
     gene whose share is infinite is among those.
     """
-    pairs = np.minimum(np.arange(1, len(shares) + 1), layout.width)
+    pairs = np.minimum(np.arange(1, len(shares) + 1), layout.columns.stop)
     saved = np.cumsum(pairs * (np.minimum(shares[layout.order], 1) - _DENSE_SHARE))
     forced = np.flatnonzero(np.isinf(shares[layout.order])).max(initial=-1) + 1
     n_dense = n_panels(max(int(np.argmax([0, *saved])), forced))
@@ -168,18 +169,19 @@ def multiply_residuals(
 
 
 def project_residuals(
-    cells: Cells, residuals: Residuals, per_cell: CellData, workers: Workers
+    cells: Cells, wanted: Sequence[Residuals], per_cell: CellData, workers: Workers
 ) -> Array:
-    """Return the coefficients of the residuals on the cells' basis, as ``[column, gene]``."""
+    """Return the residuals' coefficients on the cells' basis, as ``[kind, column, gene]``."""
     order, n_columns = np.arange(cells.n_genes), int(per_cell.basis_columns.max()) + 1
-    fill = _Filler(residuals, order)
+    fillers = [_Filler(residuals, order) for residuals in wanted]
 
     def project(sums: Array, own: CellData, block: Block, room: Split, panel: int) -> None:
-        fill(own.depth, block, room, panel)
-        _kernels.products.project(room.panels[panel], *own.basis, sums[panel])
+        for fill, out in zip(fillers, sums[panel], strict=True):
+            fill(own.depth, block, room, panel)
+            _kernels.products.project(room.panels[panel], *own.basis, out)
 
     def add(part: Part, workers: Workers, *per_cell: Array) -> Array:
-        sums = np.zeros((n_panels(len(order)), n_columns, PANEL))
+        sums = np.zeros((n_panels(len(order)), len(wanted), n_columns, PANEL))
         for run, block in part.blocks(workers, "fitting covariates", order):
             own = CellData(*per_cell).take(run)
             room = Split.empty(len(own.depth), block)

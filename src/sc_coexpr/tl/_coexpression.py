@@ -1,9 +1,9 @@
 """The co-expression network of an AnnData."""
 
-from collections.abc import Iterable, Sized
-from typing import get_args
+from collections.abc import Iterable
+from functools import partial
+from typing import Literal, get_args
 
-import numpy as np
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
@@ -11,15 +11,11 @@ from .._anndata import logger
 from .._anndata.lazy import updatable, writable
 from .._anndata.names import (
     Message,
-    TooFewError,
-    cause_of,
-    listing,
     require,
-    require_room,
-    require_unique,
 )
 from .._anndata.read.counts import read_counts
 from .._anndata.read.depth import read_depth
+from .._anndata.read.designs import Request, drop_small_groups, plan_designs
 from .._anndata.read.genes import named_genes
 from .._anndata.read.groups import (
     Columns,
@@ -27,31 +23,26 @@ from .._anndata.read.groups import (
     column_names,
     read_covariates,
     read_groups,
-    title_of,
-    warn_of_skipped,
 )
 from .._anndata.read.screening import ScreenedDesign, screen_designs
 from .._anndata.read.selection import (
-    MIN_CELLS,
     MaskVar,
     allowed_genes,
-    cells_with_depth,
     gene_levels,
-    make_design,
     recorded_mask,
-    top_genes,
 )
-from .._anndata.store.network import PackedNetwork, check_size, claim_networks, write_networks
-from .._counts.bands import arrange
-from .._runtime.types import Array, Flavor
+from .._anndata.store.network import (
+    PackedNetwork,
+    choose_store,
+    claim_networks,
+    write_networks,
+)
+from .._runtime.types import Flavor
 from .._runtime.workers import Workers
 from ..stats._estimators import ESTIMATORS
-from ..stats.network.design import Design
-from ..stats.network.estimator import Recipe, estimate_network
+from ..stats.network.estimator import Recipe, estimate_networks
 from ..stats.network.finish import Options
 from ..stats.network.genes import MAX_PASSES
-
-MIN_DETECTED_IN_GROUP = 3
 
 
 def coexpression(
@@ -71,6 +62,7 @@ def coexpression(
     correct_depth: bool = True,
     shrink: bool | None = None,
     se: bool = False,
+    store: Literal["all", "edges"] | None = None,
     key_added: str = "coexpr",
     n_jobs: int | None = None,
     copy: bool = False,
@@ -170,101 +162,74 @@ def coexpression(
     require("method", method, ESTIMATORS)
     require("flavor", flavor, get_args(Flavor))
     recipe = ESTIMATORS[method].recipes[flavor]
+    if store is not None:
+        require("store", store, ("all", "edges"))
     calibrated = flavor == "calibrated"
-    shrunk = calibrated if shrink is None else bool(shrink)
+    shrunk, corrects = calibrated if shrink is None else bool(shrink), calibrated and correct_depth
     # An interval is about the plain estimate, so it needs that too.
     options = Options(flavor, shrunk, not shrunk or bool(shrink or se), bool(se))
-    corrects = bool(correct_depth) and calibrated
     groups, columns = read_groups(adata, groupby), read_covariates(adata, covariates)
     is_target = None if targets is None else named_genes(adata, targets)
     _check_combination(method, recipe, options, columns)
-    # Small groups go at once: thousands of them would each take room for sums by gene.
-    small = [label for label, cells in groups.items() if label and len(cells) < MIN_CELLS]
-    skipped = [f"{title_of(label)!r} (Too few cells: {len(groups.pop(label))})" for label in small]
-    _require_any(groups, skipped)
+    skipped = drop_small_groups(groups)
     matrices = ["unshrunk"] * (shrunk and options.keeps_plain) + ["se"] * options.se
     figures = ["weight"] * calibrated + ["target"] * (targets is not None)
-    claim = claim_networks(adata, key_added, groups, matrices, figures)
+    claim = claim_networks(adata, key_added, groups, matrices, figures, factors=shrunk)
     with Workers(n_jobs) as workers:
         counts = read_counts(adata, layer, workers, use_raw=use_raw)
-        allowed = allowed_genes(adata, mask_var, counts)
-        depths, depth_source = given_depth = read_depth(adata, depth, counts, workers)
-
-        def design_for(cells: Array, level: Array, common: Array) -> Design:
-            cells = cells_with_depth(depths, cells, keep_empty=recipe.keeps_empty_cells)
-            own_covariates = columns.of(
-                cells, find_labels=calibrated, takes_numbers=recipe.covariates == "any"
-            )
-            usable = allowed if is_target is None else allowed | is_target
-            n_genes = n_top_genes if is_target is None else None
-            genes = top_genes(level, usable & common, n_genes)
-            require_unique(adata.var_names[genes])
-            if is_target is not None and not is_target[genes].any():
-                raise TooFewError(f"No target is detected: {listing(adata.var_names[is_target])}.")
-            return make_design(adata, cells, genes, depths, own_covariates, is_target)
-
-        designs, n_entries = {}, []
-        levels = gene_levels(counts, list(groups.values()), depths, workers)
-        for (label, cells), (level, n_detected) in zip(groups.items(), levels, strict=True):
-            try:
-                designs[label] = design_for(
-                    cells, level, n_detected >= (MIN_DETECTED_IN_GROUP if label else 1)
-                )
-                n_entries.append(n_detected[designs[label].genes].sum())
-            except TooFewError as error:
-                if not label:
-                    raise
-                skipped.append(f"{title_of(label)!r} ({cause_of(error).rstrip('.')})")
-        _require_any(designs, skipped)
-        check_size(designs.values(), adata.n_vars, 2 + len(matrices), 2 * options.se)
-        if is_target is not None and () in designs:
-            undetected = np.setdiff1d(np.flatnonzero(is_target), designs[()].genes)
-            warn_of_skipped("targets that are never detected", adata.var_names[undetected].tolist())
-        warn_of_skipped("groups", skipped)
-
-        subject = f"the {flavor} {method} flavor on {max(n_entries):,.0f} non-zeros"
-        advice = "Use the default flavor, or fewer genes."
-        require_room(recipe.bytes_per_nonzero * max(n_entries), subject, advice, advice)
-        ordered = recipe.compares_neighbours or any(d.covariates for d in designs.values())
-        screened = [ScreenedDesign.unchanged(design) for design in designs.values()]
+        request = Request(
+            allowed_genes(adata, mask_var, counts),
+            n_top_genes,
+            is_target,
+            partial(columns.of, find_labels=calibrated, takes_numbers=recipe.covariates == "any"),
+            recipe.keeps_empty_cells,
+        )
+        depths = read_depth(adata, depth, counts, workers)
+        levels = gene_levels(counts, list(groups.values()), depths.values, workers)
+        planned, levels = plan_designs(adata, groups, depths.values, levels, request, skipped)
+        designs = list(planned.values())
+        n_entries = [
+            own[1, design.genes].sum() for own, design in zip(levels, designs, strict=True)
+        ]
+        options = choose_store(
+            store, designs, () not in planned, counts, n_entries, recipe, options
+        )
+        screened = [ScreenedDesign.unchanged(design) for design in designs]
         if corrects:
-            own_levels = levels[[label in designs for label in groups]]
-            screened = screen_designs(
-                adata, counts, given_depth, [*designs.values()], own_levels, workers
+            screened = screen_designs(adata, counts, depths, designs, levels, workers)
+        used = [each.design for each in screened]
+        networks = {}
+        for label, (_, record), network in zip(
+            planned,
+            screened,
+            estimate_networks(recipe, counts.matrix, used, n_entries, options, workers),
+            strict=True,
+        ):
+            record["n_cells"] = len(planned[label].cells)
+            networks[label] = PackedNetwork.of(
+                network, planned[label], adata.n_vars, record, workers
             )
-        wanted = [(each.design.cells, each.design.genes) for each in screened]
-        networks, chosen = {}, arrange(counts.matrix, wanted, n_entries, workers, ordered=ordered)
-        for done, (label, design) in enumerate(designs.items(), 1):
-            used, record = screened[done - 1]
-            network = estimate_network(recipe, chosen[done - 1], used, options, workers)
-            record["n_cells"] = len(design.cells)
-            networks[label] = PackedNetwork.of(network, design, adata.n_vars, record, workers)
-            if not network.diagnostics.get("converged", True):
+            if not network.diagnostics["converged"]:
                 # No warning: it is common in sparse genes, and any weights are valid.
                 logger.info("Some gene variances had not settled after %d passes.", MAX_PASSES)
-            workers.show("groups", done, len(designs))
     params = {
         "method": method,
         "flavor": flavor,
-        "correct_depth": corrects,
+        "correct_depth": bool(corrects),
         "shrink": shrunk,
         "se": options.se,
+        "store": options.store,
         "layer": layer,
         "use_raw": bool(use_raw),
         "mask_var": recorded_mask(mask_var),
         "n_top_genes": n_top_genes,
-        "depth": depth_source,
+        "depth": depths.source,
         "groupby": column_names(adata, groupby) or None,
         "covariates": column_names(adata, covariates) or None,
     }
     result = writable(adata, copy=copy)
-    write_networks(result, claim, networks, depths, params)
+    write_networks(result, claim, networks, depths.values, params)
     return result if copy else None
-
-
-def _require_any(groups: Sized, skipped: list[str]) -> None:
-    if not len(groups):
-        raise ValueError(f"No group can be tested: {'; '.join(skipped[:5])}.")
 
 
 def _check_combination(
@@ -274,10 +239,8 @@ def _check_combination(
     covariates: CovariateColumns,
 ) -> None:
     adjusted = bool(covariates.factors or covariates.numbers)
-    if options.se and recipe.standard_errors not in (
-        "always",
-        not adjusted and "without covariates",
-    ):
+    has_errors = {"always": True, "without covariates": not adjusted}.get(recipe.standard_errors)
+    if options.se and not has_errors:
         cause = f"The {options.flavor} {method} recipe has no standard errors"
         cause += "." if recipe.standard_errors == "never" else " with covariates."
         raise ValueError(Message(cause, "Leave out se.", "Leave out --se."))

@@ -5,23 +5,30 @@ key. In a call with groups, network i takes the prefix ``{key}_group{i}``, and i
 are a table in `varm`. Group labels are values in `uns`, since they may hold slashes.
 """
 
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from ..._counts.matrix import CountMatrix
+from ..._runtime import memory
 from ..._runtime.types import Array, Matrix
 from ..._runtime.workers import Workers, spans
 from ...stats.network.design import Design
-from ...stats.network.finish import Network
+from ...stats.network.estimator import Recipe
+from ...stats.network.finish import Network, Options
+from ...stats.network.size import network_bytes
 from ..names import require_room
+from ..read.counts import Counts
 from ..read.groups import Label
 from .layout.networks import (
     GENE_FIGURES,
     NETWORK,
+    factors_slot,
     figure_slot,
     matrix_slot,
     network_depth_slot,
@@ -49,10 +56,14 @@ def claim_networks(
     labels: Collection[Label],
     matrices: Iterable[str] = (),
     figures: Iterable[str] = (),
+    *,
+    factors: bool = False,
 ) -> Claim:
     """Declare a network for each label, with any `matrices` and `figures` beyond the usual ones."""
     n_groups = None if () in labels else len(labels)
     slots = network_slots(key, n_groups, ["estimate", "z", *matrices], [*GENE_FIGURES, *figures])
+    groups = [None] if n_groups is None else range(n_groups)
+    slots += [factors_slot(prefix_of(key, group)) for group in groups if factors]
     return Claim(adata, NETWORK, key, [*slots, network_depth_slot(key)])
 
 
@@ -72,8 +83,42 @@ def check_size(designs: Iterable[Design], n_vars: int, n_stored: int, n_working:
     )
 
 
-def embed(values: Array, rows: Array, columns: Array, n_vars: int, workers: Workers) -> Matrix:
+def choose_store(
+    store: Literal["all", "edges"] | None,
+    designs: Sequence[Design],
+    by_group: bool,
+    counts: Counts,
+    n_entries: Sequence[float],
+    recipe: Recipe,
+    options: Options,
+) -> Options:
+    """Return the options with what is to be kept, or raise unless memory can hold the work."""
+    loaded = recipe.bytes_per_nonzero * max(n_entries)
+    advice = "Use the default flavor, or fewer genes."
+    require_room(loaded, f"this flavor on {max(n_entries):,.0f} non-zeros", advice, advice)
+    n_streamed = 0 if isinstance(counts.matrix, CountMatrix) else max(n_entries)
+    size = partial(network_bytes, designs, len(counts.is_gene), n_streamed=n_streamed)
+    if designs[0].targets.any():
+        store = "all"
+    elif store is None:
+        too_large = size(options) + loaded > memory.free_memory()
+        store = "edges" if too_large or (by_group and options.shrink) else "all"
+    options = options._replace(store=store)
+    subject = "a network" if len(designs) == 1 else f"{len(designs)} networks"
+    require_room(
+        size(options) + loaded,
+        f"{subject} of {max(len(design.genes) for design in designs):,} genes",
+        'Ask for fewer, with n_top_genes or mask_var, or pass store="edges".',
+        "Lower --n-top-genes, or pass --store edges.",
+    )
+    return options
+
+
+def embed(values: Matrix, rows: Array, columns: Array, n_vars: int, workers: Workers) -> Matrix:
     """Place a matrix over some genes in one over all genes, without copying its values."""
+    if sparse.issparse(values):
+        places = rows[values.row].astype(np.int32), columns[values.col].astype(np.int32)
+        return sparse.csr_matrix((values.data, places), shape=(n_vars, n_vars))
     if values.size == n_vars**2:
         return values
     indices: Array = np.empty(values.shape, _index_type(values.size))
@@ -92,6 +137,8 @@ class PackedNetwork(NamedTuple):
     matrices: dict[str, Matrix]
     by_gene: dict[str, Array]
     record: dict[str, Any]
+    factors: Array | None = None
+    """The slope, and then the loadings."""
 
     @classmethod
     def of(
@@ -118,7 +165,11 @@ class PackedNetwork(NamedTuple):
             columns[name] = np.full(n_vars, False if values.dtype == bool else np.nan)
             columns[name][genes] = values
         record = {**record, "n_genes": len(genes), **network.diagnostics}
-        return cls(matrices, columns, {**record, "fdr": network.fdr._asdict()})
+        factors = None
+        if shared := network.factors:
+            factors = np.zeros((n_vars, 1 + shared.loadings.shape[1]), np.float32)
+            factors[genes] = np.column_stack([shared.slope, shared.loadings])
+        return cls(matrices, columns, {**record, "fdr": network.fdr._asdict()}, factors)
 
 
 def write_networks(
@@ -145,6 +196,8 @@ def write_networks(
     for group, (label, network) in enumerate(networks.items()):
         prefix = prefix_of(key, group if label else None)
         values |= {matrix_slot(prefix, name): each for name, each in network.matrices.items()}
+        if network.factors is not None:
+            values[factors_slot(prefix)] = network.factors
         if label:
             values[Slot("varm", prefix)] = pd.DataFrame(network.by_gene, adata.var_names)
         else:

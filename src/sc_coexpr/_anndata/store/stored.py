@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,22 @@ from scipy import sparse
 
 from ..._runtime.types import Array, Matrix
 from ..._runtime.workers import Workers
-from ...stats.network.fdr import FdrTable
+from ...stats.network.fdr import KEPT_FDR, FdrTable, least_z
+from ...stats.network.shrinkage import Factors
 from ..lazy import loaded, readable
 from ..names import Message, listing, require_unique, unknown
 from ..read.counts import Counts
 from ..read.depth import Depth, parameter_of, read_depth
 from ..read.genes import named_genes
 from ..read.groups import Label, label_of, title_of
-from .layout.networks import NETWORK, figure_slot, matrix_slot, network_depth_slot, prefix_of
+from .layout.networks import (
+    NETWORK,
+    factors_slot,
+    figure_slot,
+    matrix_slot,
+    network_depth_slot,
+    prefix_of,
+)
 from .network import FORMAT_VERSION, is_network
 from .slots import joined, require_all_cells
 
@@ -105,9 +114,10 @@ class StoredNetwork:
         self.params: Mapping[str, Any] = entry["params"]
         self.record: Mapping[str, Any] = entry if number is None else entry["networks"][str(number)]
         self.extras = [str(name) for name in entry["matrices"] if name not in ("estimate", "z")]
-        self._matrices: dict[str, Array] = {}
+        self._matrices: dict[str, Matrix] = {}
         fdr = self.record["fdr"]
         self.fdr = FdrTable(fdr["z" if entry["format_version"] == 1 else "evidence"], fdr["padj"])
+        self.keeps_all = self.params.get("store", "all") == "all"
         self.is_shrunk = bool(self.params.get("shrink", "unshrunk" in self.extras))
 
         if number is None:
@@ -147,15 +157,28 @@ class StoredNetwork:
 
     def padj(self, z: Array, first: Array, second: Array) -> Array:
         """Return the adjusted p-values of pairs, given their z and their genes' columns."""
-        if self.weights is None:
-            return self.fdr.adjust(z)
-        return self.fdr.adjust(z, self.weights[first], self.weights[second])
+        weights = [] if self.weights is None else [self.weights[first], self.weights[second]]
+        return self.fdr.adjust(z, *weights)
 
     def edges(self, max_padj: float, wanted: Array | None = None) -> tuple[Array, Array]:
         """Return the row and the column of each pair that passes, and has a `wanted` gene."""
+        wanted = np.ones(len(self.genes), bool) if wanted is None else wanted
+        if self.keeps_all:
+            weights = [] if self.weights is None else [self.weights] * 2
+            rows, columns = self._reaching(least_z(self.fdr.least(max_padj), *weights), wanted)
+        elif max_padj > KEPT_FDR:
+            raise self._not_kept(f"pairs past a false discovery rate of {KEPT_FDR:g}")
+        else:
+            rows, columns = self._kept("z").nonzero()
+            listed = wanted[rows] & ((rows < columns) | ~wanted[columns])
+            rows, columns = rows[listed].astype(np.intp), columns[listed].astype(np.intp)
+        if max_padj >= 1:
+            return rows, columns
+        passes = self.padj(self.at("z", rows, columns), self.rows[rows], columns) <= max_padj
+        return rows[passes], columns[passes]
+
+    def _reaching(self, least: float, wanted: Array) -> tuple[Array, Array]:
         z, free = self["z"], np.ones(len(self.genes), bool)
-        wanted = free.copy() if wanted is None else wanted
-        least = self.fdr.least_z(max_padj, self.weights)
         rows = np.argsort(~wanted[self.rows], kind="stable")
         if len(rows) == len(wanted):
             rows = rows[: wanted.sum()]
@@ -165,11 +188,7 @@ class StoredNetwork:
             free[gene] = False
             candidates = free if wanted[gene] else free & wanted
             partners.append(np.flatnonzero((np.abs(z[row]) >= least) & candidates))
-        rows, columns = np.repeat(rows, [len(p) for p in partners[1:]]), np.concatenate(partners)
-        if self.weights is None or max_padj >= 1:
-            return rows, columns
-        passes = self.padj(z[rows, columns], self.rows[rows], columns) <= max_padj
-        return rows[passes], columns[passes]
+        return np.repeat(rows, [len(p) for p in partners[1:]]), np.concatenate(partners)
 
     def counts_in(self, layer: str | None, use_raw: bool | None) -> tuple[str | None, bool]:
         """Return where to read counts: where the user says, or else where this network did."""
@@ -202,25 +221,64 @@ class StoredNetwork:
         if correlations and self.is_differential:
             raise ValueError(f"{purpose} needs correlations, but {self._title} holds differences.")
 
-    def __getitem__(self, name: str) -> Array:
-        """Return one matrix. It may be the stored array: do not write to it."""
+    def _stored_name(self, name: str) -> str:
         if name == "unshrunk" and not self.is_shrunk:
-            name = "estimate"
+            return "estimate"
         if name not in ("estimate", "z", *self.extras):
             calls = {"se": "coexpression(se=True)", "unshrunk": "coexpression(shrink=True)"}
             call = calls.get(name, "differential_coexpression")
             raise ValueError(f"Network {self._title} has no {name!r}. It comes from scx.tl.{call}.")
+        return name
+
+    def _not_kept(self, what: str) -> ValueError:
+        cause = f"Network {self._title} keeps only its edges, so it has no {what}."
+        return ValueError(Message(cause, 'Compute it with store="all".', "Pass --store all."))
+
+    def __getitem__(self, name: str) -> Array:
+        """Return one matrix. It may be the stored array: do not write to it."""
+        name = self._stored_name(name)
+        if not self.keeps_all:
+            if name != "estimate":
+                raise self._not_kept(f"{name!r} for every pair")
+            return self.estimates(self.rows, self.rows)
         if name not in self._matrices:
             self._matrices[name] = self._cut(matrix_slot(self._prefix, name).read(self._adata))
         return self._matrices[name]
 
+    def _kept(self, name: str) -> sparse.csr_array:
+        """Return the pairs that a network of edges has of one matrix, in both triangles."""
+        if name not in self._matrices:
+            matrix = sparse.csr_array(matrix_slot(self._prefix, name).read(self._adata))
+            matrix = matrix[self.genes][:, self.genes]
+            self._matrices[name] = (matrix + matrix.T).sorted_indices()
+        return self._matrices[name]
+
+    @cached_property
+    def factors(self) -> Factors | None:
+        """What the genes of a shrunk network share. Its estimate is that, plus a sparse rest."""
+        if not (slot := factors_slot(self._prefix)).is_in(self._adata) or not self._has_depth:
+            return None
+        table = np.asarray(slot.read(self._adata))[self.genes]
+        return Factors(table[:, 1:], table[:, 0]) if self.is_shrunk else None
+
     def at(self, name: str, rows: Array, columns: Array) -> Array:
-        """Return the values of single pairs, such as `edges` gives."""
-        return self[name][rows, columns]
+        """Return the values of single pairs that `edges` gave."""
+        if self.keeps_all:
+            return self[name][rows, columns]
+        matrix = self._kept(self._stored_name(name))
+        return matrix[rows, columns] if len(rows) else np.empty(0, matrix.dtype)
 
     def estimates(self, rows: Array, columns: Array) -> Array:
         """Return a copy of the estimates in some rows and columns."""
-        return self["estimate"][np.ix_(rows, columns)]
+        if self.keeps_all:
+            return self["estimate"][np.ix_(rows, columns)]
+        if self.factors is None:
+            raise self._not_kept("factors to give the other pairs' estimates")
+        values = self.factors.take(rows).between(self.factors.take(columns))
+        kept = self._kept("estimate")[rows][:, columns].tocoo()
+        values[kept.row, kept.col] = kept.data
+        values[np.equal.outer(rows, columns)] = 1
+        return values
 
     def _cut(self, matrix: Matrix) -> Array:
         rows, shape = self.genes[self.rows], (len(self.rows), len(self.genes))

@@ -14,7 +14,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..._pairs.influences import InfluenceProducts
-from ..._pairs.tiles import LowRank, Tile
+from ..._pairs.tiles import LowRank, Pairs
 from ..._runtime.types import Array
 from ..network.genes import GeneFit
 
@@ -34,8 +34,8 @@ def influence_terms(fit: GeneFit) -> Array:
 
 
 def standard_errors(
-    sums: InfluenceProducts, fit: GeneFit, attenuation: Callable[[Tile], Array] | None
-) -> Callable[[Array, Tile], Array]:
+    sums: InfluenceProducts, fit: GeneFit, attenuation: Callable[[Pairs], Array] | None
+) -> Callable[[Array, Pairs], Array]:
     """Return the function that turns a tile of unclipped estimates into their errors.
 
     The estimates are pooled correlations over any `attenuation` by covariates.
@@ -44,13 +44,13 @@ def standard_errors(
     g /= np.sqrt(sizes @ g**2)
     overlap, squared = (LowRank(x, x * sizes[:, None]) for x in (g, g**2))
 
-    def error(estimate: Array, tile: Tile) -> Array:
-        share = attenuation(tile) if attenuation else np.float32(1)
+    def error(estimate: Array, pairs: Pairs) -> Array:
+        share = attenuation(pairs) if attenuation else np.float32(1)
         estimate = estimate * share
-        r, total = np.clip(estimate, -1, 1), overlap[tile]
-        direct = (sums.squares(tile) - estimate**2 * squared[tile]) / total**2
-        scales = (sums.own[tile.rows, None] + sums.own[tile.columns] + 2 * sums.both(tile)) / 4
-        variance = np.maximum(direct - r * sums.cross(tile) / total + r * r * scales, 0)
+        r, total = np.clip(estimate, -1, 1), overlap[pairs]
+        direct = (sums.squares(pairs) - estimate**2 * squared[pairs]) / total**2
+        scales = (np.add(*pairs.ends(sums.own)) + 2 * sums.both(pairs)) / 4
+        variance = np.maximum(direct - r * sums.cross(pairs) / total + r * r * scales, 0)
         # Dividing by a noisy σ skews r. This keeps the coverage of r ± 1.96 errors.
         variance /= np.maximum(1 - 2 * scales, np.float32(1e-6))
         return np.minimum(np.sqrt(variance) / share, LARGEST_ERROR)

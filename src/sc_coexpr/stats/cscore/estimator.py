@@ -16,8 +16,8 @@ import numpy as np
 
 from ..._counts.cells import Cells
 from ..._pairs.pair_matrix import PairMatrix
-from ..._pairs.residuals import Residuals, ResidualSums, multiply_residuals, project_residuals
-from ..._pairs.tiles import Layout, LowRank, Tile
+from ..._pairs.residuals import Residuals, ResidualSums, multiply_residuals
+from ..._pairs.tiles import Layout, LowRank, Pairs
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
 from ..network.depth_error import DepthError
@@ -38,16 +38,12 @@ def calibrated(
     cells: Cells, design: Design, fit: GeneFit, layout: Layout, options: Options, workers: Workers
 ) -> PairStatistics:
     """Multiply the scores and the residuals, less what any covariates explain of them."""
-    strata, damping = design.strata, np.maximum(fit.total_variance, 0) / fit.mean
-    scores = Residuals(fit.residuals.mean, damping, damping / fit.mean, usable_strata=strata.usable)
-    if strata.has_polynomials:
-        explained = project_residuals(cells, scores, strata.per_cell, workers)
-        scores = scores._replace(explained=explained)
+    strata = design.strata
     # What covariates leave of a zero's residual is no function of depth, nor is its square.
     shares = (
         np.full(cells.n_genes, np.inf) if options.se and design.covariates else fit.detected_share
     )
-    wanted = scores, _moments(fit, options)
+    wanted = fit.scores._replace(usable_strata=strata.usable), _moments(fit, options)
     own, moments = multiply_residuals(
         cells, wanted, layout, fit.nodes, shares, strata.per_cell, workers
     )
@@ -72,10 +68,10 @@ def original(
     products, total_weight = own.products(), of_weights.products()
     mean = fit.mean[layout.order].astype(np.float32)
 
-    def z(tile: Tile) -> Array:
-        variance = total_weight(tile) * tile.outer(mean)
+    def z(pairs: Pairs) -> Array:
+        variance = total_weight(pairs) * pairs.outer(mean)
         # A negative σ² can make this negative too. The authors' z is then NaN; ours is 0.
-        return products(tile) / np.sqrt(np.where(variance > 0, variance, np.inf))
+        return products(pairs) / np.sqrt(np.where(variance > 0, variance, np.inf))
 
     return _statistics(own.matrix, z, moments, layout, fit, options)
 
@@ -90,7 +86,7 @@ def _moments(fit: GeneFit, options: Options) -> Residuals:
 
 def _statistics(
     z: PairMatrix,
-    test: PermutationTest | Callable[[Tile], Array],
+    test: PermutationTest | Callable[[Pairs], Array],
     moments: ResidualSums,
     layout: Layout,
     first_fit: GeneFit,
@@ -106,9 +102,11 @@ def _statistics(
     def estimates(fit: GeneFit, error: DepthError) -> Estimates:
         shift, inverse_sd = LowRank(*error.times(fit.mean[order])), fit.inverse_sd[order]
 
-        def plain(tile: Tile) -> Array:
-            values = (products(tile) / total_weight[tile] - shift[tile]) * tile.outer(inverse_sd)
-            return values / overlap(tile) if overlap else values
+        def plain(pairs: Pairs) -> Array:
+            values = (products(pairs) / total_weight[pairs] - shift[pairs]) * pairs.outer(
+                inverse_sd
+            )
+            return values / overlap(pairs) if overlap else values
 
         return Estimates(plain, inverse_sd == 0, partial(gene_scale, fit, order), to_error)
 
@@ -122,6 +120,8 @@ CSCORE = Estimator(
     "true_coexpr",
     {
         "calibrated": Recipe(calibrated, covariates="any", standard_errors="always"),
-        "original": Recipe(original, covariates="any", standard_errors="without covariates"),
+        "original": Recipe(
+            original, covariates="any", standard_errors="without covariates", sorts_by_level=True
+        ),
     },
 )

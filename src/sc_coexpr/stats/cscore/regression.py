@@ -117,7 +117,7 @@ class CovariateRegression:
         n_genes, n_terms = len(self._order), self._n_terms
         if self.cells.in_parts:
             subject = f"a regression on {n_terms} terms for each pair of {n_genes:,} genes"
-            n_bytes = 6 * (n_terms + 2) ** 2 * n_genes * layout.width
+            n_bytes = 6 * (n_terms + 2) ** 2 * n_genes * len(layout.columns)
             require_memory(n_bytes, subject, "Ask for fewer genes.")
         # Smaller tiles keep a task short enough for Ctrl-C to be heard.
         size = 128 if self.cells.sizes.sum() * (n_terms + 1) ** 2 > 2e5 else 256
@@ -127,7 +127,7 @@ class CovariateRegression:
         for tile, each in zip(tiles, self.cells.pair_sums(weighting, tiles, sink)[0], strict=True):
             # The weights' scale cancels in a covariance, but not in its error.
             scale = np.sqrt(tile.outer(weighting.scale)) if standardise else 1
-            out[tile] = (each.values / scale).astype(np.float32)
+            out.hold(tile, each.values / scale)
         return out
 
 
@@ -148,7 +148,7 @@ def regress_pairs(
     )
     inverse_sd = fit.inverse_sd[layout.order]
     estimates = Estimates(
-        lambda tile: covariances[tile] * tile.outer(inverse_sd),
+        lambda pairs: covariances[pairs] * pairs.outer(inverse_sd),
         inverse_sd == 0,
         partial(gene_scale, fit, layout.order),
     )

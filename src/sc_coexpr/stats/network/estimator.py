@@ -1,18 +1,25 @@
 """The record that describes an estimator. Nothing outside it tests a method's name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-import numpy as np
-
+from ..._counts.bands import arrange
 from ..._counts.cells import Cells
+from ..._counts.chunked import ChunkedMatrix
+from ..._counts.matrix import CountMatrix
 from ..._pairs.tiles import Layout
 from ..._runtime.blas import one_blas_thread
 from ..._runtime.types import Flavor
 from ..._runtime.workers import Workers
 from .design import Design
-from .finish import Network, Options, PairStatistics, finish_network
+from .edges import finish_edges
+from .finish import Network, Options, PairStatistics, finish_all
 from .genes import GeneFit, fit_genes
+
+_FEWEST_LEADING = 640
+"""In real cell types, the genes that add more signal than noise to a factor are 200 to 400."""
+_MOST_LEADING_PAIRS = 1 << 24
+"""64 MB of evidence, from which the priors are fitted."""
 
 
 class Recipe(NamedTuple):
@@ -23,6 +30,8 @@ class Recipe(NamedTuple):
     standard_errors: Literal["never", "without covariates", "always"] = "never"
     compares_neighbours: bool = False
     """Whether parts of the cells must come in order of depth, with their neighbours."""
+    sorts_by_level: bool = False
+    """Whether, with covariates, parts must come in the order of their levels."""
     keeps_empty_cells: bool = False
     bytes_per_nonzero: int = 0
     """The memory that it takes, if it must load all the non-zeros of its genes."""
@@ -40,9 +49,9 @@ class Estimator(NamedTuple):
     recipes: dict[Flavor, Recipe]
 
 
-def _n_leading(n_cells: int) -> int:
+def n_leading(n_cells: int, n_genes: int) -> int:
     """Return the number of genes in which factors are sought. More cells show weaker genes."""
-    return int(np.clip(n_cells // 32, 640, 4096))
+    return int(max(min(n_cells // 32, _MOST_LEADING_PAIRS // n_genes), _FEWEST_LEADING))
 
 
 def estimate_network(
@@ -54,7 +63,29 @@ def estimate_network(
         leading = design.reference
         # Without targets this costs nothing, and gives z the same last bits with shrinkage or not.
         if options.shrink or not design.targets.any():
-            leading = leading | fit.most_reliable(_n_leading(cells.n_cells))
+            leading = leading | fit.most_reliable(n_leading(cells.n_cells, cells.n_genes))
         layout = Layout.of(design.targets, leading, fit.n_detected)
-        pairs = recipe.add_up_pairs(cells, design, fit, layout, options, workers)
-        return finish_network(pairs, design, fit, options, workers)
+
+        def add_up(own: Layout) -> PairStatistics:
+            return recipe.add_up_pairs(cells, design, fit, own, options, workers)
+
+        if options.store == "edges":
+            return finish_edges(add_up, layout, design, fit, options, workers)
+        return finish_all(add_up(layout), design, fit, options, workers)
+
+
+def estimate_networks(
+    recipe: Recipe,
+    matrix: CountMatrix | ChunkedMatrix,
+    designs: Sequence[Design],
+    n_entries: Sequence[float],
+    options: Options,
+    workers: Workers,
+) -> Iterator[Network]:
+    """Yield the network of each design, whose genes have about `n_entries` non-zeros."""
+    by_level = recipe.sorts_by_level and any(design.covariates for design in designs)
+    wanted, ordered = [(d.cells, d.genes) for d in designs], recipe.compares_neighbours or by_level
+    arranged = arrange(matrix, wanted, n_entries, workers, ordered=ordered)
+    for done, (cells, design) in enumerate(zip(arranged, designs, strict=True), 1):
+        yield estimate_network(recipe, cells, design, options, workers)
+        workers.show("groups", done, len(designs))

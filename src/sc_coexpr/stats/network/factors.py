@@ -65,7 +65,7 @@ def _posterior(seen: Array, noise: Array, d: Array, log_sd: Array) -> tuple[Arra
     for genes in np.split(np.argsort(-d, kind="stable"), bounds):
         own, pseudo = posterior[:, genes], np.full(len(_MEANS), 0.02)
         pseudo[0] += _NULL_PSEUDO_SHARE * len(genes)
-        posterior[:, genes] = own * mixture_weights(own, np.float32(1), pseudo, 30)
+        posterior[:, genes] = own * mixture_weights(own, np.ones(1, np.float32), pseudo, 30)
     posterior /= posterior.sum(axis=2, keepdims=True)
     pull *= posterior
     rho = posterior @ _MEANS + np.einsum("fgc,gc->fg", pull, root * _SDS**2)
@@ -95,7 +95,7 @@ def shared_loadings(
     # Weak genes add more noise than signal to a factor, unless there are cells enough for them.
     ranked = np.argsort(-(reliability / doubt)[: correlation.shape[1]], kind="stable")
     signal = np.cumsum((reliability / doubt)[ranked]) ** 2 / np.arange(1, len(ranked) + 1)
-    used = np.sort(ranked[: int(max(signal.argmax() + 1, n_cells / 2))])
+    used = np.sort(ranked[: max(int(signal.argmax()) + 1, int(n_cells / 2))])
     correlation, n_leading = correlation[:, used], len(used)
     block_size = 32 if n_cells < 5000 and n_leading > 320 else 64
     basis, projected = leading_subspace(correlation[used], reliability[used], block_size)

@@ -1,8 +1,10 @@
 """Benjamini-Hochberg adjustment from a histogram, with no sort of the pairs.
 
-With weights, it is applied to p / w, for w = floor + g_j g_k (Genovese, Roeder and Wasserman 2006, Biometrika
-93:509). That holds the false discovery rate if the pairs' weights have a mean of at most 1, and
+With weights, it is applied to p / w, for w = floor + g_j g_k (Genovese, Roeder and Wasserman 2006,
+Biometrika 93:509). That holds the false discovery rate if the pairs' w have a mean of at most 1, and
 depend only on each gene's own counts, which a permutation of the cells leaves as they are.
+
+A pair's *evidence* is its absolute z; or with weights, −log(p / w).
 """
 
 import threading
@@ -19,16 +21,18 @@ from ..._counts.sums import add_up
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers, spans
 
+KEPT_FDR = 0.1
+"""A network that keeps only its edges has them up to this false discovery rate."""
 Z_STEP = 2.0**-14
 """z is stored as a multiple of this, which makes the histogram, and so the adjustment, exact."""
+N_BINS = int(39 / Z_STEP)
+"""Beyond z = 39 a p-value is 0 in double precision."""
 _LOG_STEP = 2.0**-10
 """With weights, log p and log w are rounded to multiples of this, both toward the safe side."""
 _FLOOR = 0.1
 """No pair's weight is under this, so that strong evidence between weak genes still counts."""
 _WIDEST = 8
-"""A gene's log weight lies within this of 0."""
-N_BINS = int(39 / Z_STEP)
-"""Beyond z = 39 a p-value is 0 in double precision."""
+"""A gene's log g lies within this of 0."""
 
 
 def pvalues(z: Array) -> Array:
@@ -36,8 +40,9 @@ def pvalues(z: Array) -> Array:
     return 2 * ndtr(-np.abs(z, dtype=np.float64))
 
 
-def _bins(z: Array) -> Array:
-    return np.minimum(np.abs(z) / Z_STEP, N_BINS - 1).astype(np.int32)
+def rounded(z: Array) -> Array:
+    """Return z as it is stored."""
+    return np.rint(z * np.float32(1 / Z_STEP)) * np.float32(Z_STEP)
 
 
 def look_up(function: Callable[[Array], Array], z: Array) -> Array:
@@ -67,22 +72,45 @@ def normalised_weights(weights: Array, targets: Array) -> Array:
 
 
 def _steps(weights: Array) -> Array:
-    """Return the genes' log weights, in steps from the least that there can be."""
+    """Return the genes' log g, in steps from the least that there can be."""
     return np.rint((np.log(weights) + _WIDEST) / _LOG_STEP).astype(np.int32)
 
 
 @cache
 def _pair_weights() -> Array:
-    """Return a pair's log weight, in whole steps, for each sum of its genes' `_steps`."""
+    """Return a pair's log w, in whole steps, for each sum of its genes' `_steps`."""
     products = np.exp(np.arange(4 * _WIDEST / _LOG_STEP + 1) * _LOG_STEP - 2 * _WIDEST)
     return np.floor(np.log(_FLOOR + products) / _LOG_STEP).astype(np.int32)
 
 
-class FdrTable(NamedTuple):
-    """A step function: a pair whose evidence is at least ``evidence[i]`` has at most ``padj[i]``.
+def _bins(z: Array, *weights: Array) -> Array:
+    bins = np.minimum(np.abs(z) / Z_STEP, N_BINS - 1).astype(np.int32)
+    if not weights:
+        return bins
+    bins = _surprisal().take(bins) + _pair_weights().take(_steps(weights[0]) + _steps(weights[1]))
+    return np.clip(bins, 0, N_BINS - 1)
 
-    The evidence is the absolute z; or with weights, −log(p / w).
-    """
+
+def evidence_of(z: Array, *weights: Array) -> Array:
+    """Return the evidence of stored z, given any g of the pairs' first and second genes."""
+    return _bins(z, *weights) * np.float32(_LOG_STEP if weights else Z_STEP)
+
+
+def least_z(evidence: float, *weights: Array) -> float:
+    """Return the absolute z under which no pair of genes with these g has that much `evidence`."""
+    if not weights or not 0 < evidence < np.inf:
+        return evidence
+    heaviest = _pair_weights()[sum(_steps(each).max(initial=0) for each in weights)]
+    return float(np.searchsorted(_surprisal(), np.int32(evidence / _LOG_STEP) - heaviest) * Z_STEP)
+
+
+def to_pvalue(evidence: Array, *, weighted: bool) -> Array:
+    """Return p, or p / w."""
+    return np.exp(-evidence.astype(np.float64)) if weighted else pvalues(evidence)
+
+
+class FdrTable(NamedTuple):
+    """A step function: a pair whose evidence is at least ``evidence[i]`` has at most ``padj[i]``."""
 
     evidence: Array
     padj: Array
@@ -100,36 +128,34 @@ class FdrTable(NamedTuple):
             _kernels.pairs.round_and_tally(*given, tallies[threading.get_ident()])
 
         workers.map(count, spans(len(z), 128))
-        return cls.from_tally(add_up(iter(tallies.values())), weighted=weights is not None)
+        tally = add_up(iter(tallies.values()))
+        bins, step = np.flatnonzero(tally != 0), Z_STEP if weights is None else _LOG_STEP
+        return cls.from_tally(bins * step, tally[bins], tally.sum(), weighted=weights is not None)
 
     @classmethod
-    def from_tally(cls, tally: Array, *, weighted: bool) -> "FdrTable":
-        """Build the table from the number of pairs at each step of evidence."""
-        bins = np.flatnonzero(tally != 0)
-        at_least = np.cumsum(tally[bins][::-1])[::-1]
-        evidence = np.concatenate([[0], bins * (_LOG_STEP if weighted else Z_STEP)])
-        p = np.exp(-evidence[1:]) if weighted else pvalues(evidence[1:])
-        padj = np.minimum.accumulate(np.concatenate([[1], p * at_least[0] / at_least]))
+    def from_tally(
+        cls, evidence: Array, counts: Array, n_pairs: int, *, weighted: bool
+    ) -> "FdrTable":
+        """Build the table from the `counts` of the strongest pairs, by ascending `evidence`."""
+        ratios = to_pvalue(evidence, weighted=weighted) * n_pairs / np.cumsum(counts[::-1])[::-1]
+        padj = np.minimum.accumulate(np.r_[1, ratios])
         steps = np.diff(padj, prepend=np.inf) < 0
-        return cls(evidence[steps].astype(np.float32), padj[steps])
+        return cls(np.r_[0, evidence][steps].astype(np.float32), padj[steps])
 
-    def adjust(self, z: Array, first: Array | None = None, second: Array | None = None) -> Array:
-        """Return the adjusted p-value of each stored z, given any weights of its two genes."""
-        if first is None or second is None:
-            return look_up(lambda each: self._at(np.abs(each)), z)
-        steps = _surprisal()[_bins(z)] + _pair_weights()[_steps(first) + _steps(second)]
-        np.clip(steps, 0, N_BINS - 1, out=steps)
+    def up_to(self, max_padj: float) -> "FdrTable":
+        """Return the table in which every pair past `max_padj` has an adjusted p-value of 1."""
+        kept = (self.padj <= max_padj) | (self.padj == 1)
+        return FdrTable(self.evidence[kept], self.padj[kept])
+
+    def adjust(self, z: Array, *weights: Array) -> Array:
+        """Return the adjusted p-value of each stored z, given any g of its two genes."""
         if z.size < N_BINS:
-            return self._at(steps * _LOG_STEP)
-        return self._at(np.arange(N_BINS) * _LOG_STEP)[steps]
+            return self._at(evidence_of(z, *weights))
+        return self._at(np.arange(N_BINS) * (_LOG_STEP if weights else Z_STEP))[_bins(z, *weights)]
 
     def _at(self, evidence: Array) -> Array:
         return self.padj[np.searchsorted(self.evidence, evidence, "right") - 1]
 
-    def least_z(self, max_padj: float, weights: Array | None) -> float:
-        """Return an absolute z under which no pair's adjusted p-value is at most `max_padj`."""
-        least = float(self.evidence[self.padj <= max_padj].min(initial=np.inf))
-        if weights is None or not 0 < least < np.inf:
-            return least
-        steps = least / _LOG_STEP - _pair_weights()[2 * _steps(weights).max(initial=0)]
-        return float(np.searchsorted(_surprisal(), steps) * Z_STEP)
+    def least(self, max_padj: float) -> float:
+        """Return the least evidence whose adjusted p-value is at most `max_padj`."""
+        return float(self.evidence[self.padj <= max_padj].min(initial=np.inf))

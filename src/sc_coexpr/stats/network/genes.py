@@ -12,7 +12,7 @@ import numpy as np
 from ..._counts.cells import Cells
 from ..._pairs.depth_nodes import DepthNodes, node_moments
 from ..._pairs.residuals import Residuals, project_residuals
-from ..._pairs.tiles import LowRank, Tile
+from ..._pairs.tiles import LowRank, Pairs
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
 from .design import Design
@@ -42,6 +42,8 @@ class GeneFit:
     """As `GeneTally.peaks`."""
     explained: Array | None = None
     """With covariates, the coefficients of the `residuals` on their basis."""
+    explained_scores: Array | None = None
+    """With numeric covariates, the coefficients of the `scores`."""
     between: Array | float = 0.0
     """The variance of the means that the covariates give."""
 
@@ -68,6 +70,12 @@ class GeneFit:
     def residuals(self) -> Residuals:
         """The weighted residuals u = g (x / s − μ), whose products give the covariances."""
         return Residuals(self.mean * (self.n_detected > 0), self.mean / self.shape)
+
+    @property
+    def scores(self) -> Residuals:
+        """The cube-root form of the residuals, with each gene's own φ = σ² / μ²."""
+        damping = np.maximum(self.total_variance, 0) / self.mean
+        return Residuals(self.residuals.mean, damping, damping / self.mean, self.explained_scores)
 
     @cached_property
     def weights(self) -> Array:
@@ -146,7 +154,7 @@ class GeneFit:
         signal = self.mean * (own * np.maximum(self.steady_dispersion, 0) + (1 - own) / self.shape)
         return signal >= np.sort(signal)[-min(number, len(signal))]
 
-    def overlap(self, order: Array) -> Callable[[Tile], Array] | None:
+    def overlap(self, order: Array) -> Callable[[Pairs], Array] | None:
         """Return the cosine between two genes' means over the covariates, if there are any.
 
         Covariates multiply expression, so they lower a pooled correlation by that factor.
@@ -157,7 +165,7 @@ class GeneFit:
         length = np.sqrt(np.maximum((self.explained**2).sum(axis=0), 1e-300))
         unit = np.vstack([np.sqrt(1 - share), self.explained * np.sqrt(share) / length])[:, order]
         cosine = LowRank(unit, unit)
-        return lambda tile: np.maximum(cosine[tile], np.float32(0.5))
+        return lambda pairs: np.maximum(cosine[pairs], np.float32(0.5))
 
 
 def weight(depth: Array, damping: Array) -> Array:
@@ -219,7 +227,8 @@ def fit_genes(cells: Cells, design: Design, workers: Workers) -> GeneFit:
         return fit
     # Σ u² loses what the basis explains, and each cell counts for what the basis leaves of it.
     strata, squares = design.strata, fit.weights**2
-    explained = project_residuals(cells, fit.residuals, strata.per_cell, workers)
+    wanted = [fit.residuals, *[fit.scores] * strata.has_polynomials]
+    explained, *of_scores = project_residuals(cells, wanted, strata.per_cell, workers)
     total = (squares * (square - mean * (2 * linear - mean * size))).sum(axis=0)
     free_cells, free_inverse = nodes.shares(depth, strata.free, strata.free / depth)
     left = total - (explained**2).sum(axis=0) - mean * (free_inverse @ squares)
@@ -227,7 +236,12 @@ def fit_genes(cells: Cells, design: Design, workers: Workers) -> GeneFit:
     within = left / np.where(free > 1e-6 * (nodes.sizes @ squares), free, np.inf)
     between = np.maximum(variance - within, 0)
     return replace(
-        fit, variance=within, free_cells=free_cells, explained=explained, between=between
+        fit,
+        variance=within,
+        free_cells=free_cells,
+        explained=explained,
+        explained_scores=next(iter(of_scores), None),
+        between=between,
     )
 
 

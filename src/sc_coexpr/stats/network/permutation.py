@@ -7,7 +7,7 @@ from scipy import sparse
 
 from ... import _kernels
 from ..._pairs.strata import StratumPowers
-from ..._pairs.tiles import LowRank, Tile
+from ..._pairs.tiles import LowRank, Pairs
 from ..._runtime.types import Array
 from .depth_error import DepthError
 from .strata import Strata
@@ -46,7 +46,7 @@ class PermutationTest:
     def __init__(
         self,
         strata: Strata,
-        products: Callable[[Tile], Array],
+        products: Callable[[Pairs], Array],
         powers: StratumPowers,
         autocorrelation: Iterable[float] = (),
     ) -> None:
@@ -77,15 +77,16 @@ class PermutationTest:
         self._products, self._scale = products, scale.astype(np.float32)
         self._mean = LowRank(np.vstack([total, trend]) * scale, np.vstack([mean, trend]) * scale)
         self._variance = LowRank(a, coupling @ a + coupling.T @ a)
+        self._variance.append(*np.full((2, 1, len(scale)), np.sqrt(_LEAST_VARIANCE)))
         self._along = LowRank(along, along) if len(along) else None
         self._third = LowRank(b, b * size / np.maximum((size - 1) * (size - 2), 1))
         self._eighth = LowRank(h, h / size)
 
-    def standardised(self, tile: Tile) -> Array:
+    def standardised(self, pairs: Pairs) -> Array:
         """Return T less its mean, on a scale on which its variance is near 1."""
-        total = self._products(tile)
-        total *= tile.outer(self._scale)
-        total -= self._mean[tile]
+        total = self._products(pairs)
+        total *= pairs.outer(self._scale)
+        total -= self._mean[pairs]
         return total
 
     def take_out(self, error: DepthError) -> None:
@@ -93,12 +94,22 @@ class PermutationTest:
         self._mean.append(*(each * self._varies for each in error.times(error.sensitivity)))
         self._variance.append(*error.added_variance)
 
-    def __call__(self, tile: Tile) -> tuple[Array, Array]:
-        """Return t and z."""
-        z, variance = self.standardised(tile), self._variance[tile]
+    def _variance_of(self, pairs: Pairs) -> Array:
+        variance = self._variance[pairs]
         if self._along:
-            variance += np.maximum(self._along[tile], 0)
-        variance += np.float32(_LEAST_VARIANCE)
-        t, moments = np.empty_like(z), (variance, self._third[tile], self._eighth[tile])
+            variance += np.maximum(self._along[pairs], 0)
+        return variance
+
+    def t(self, pairs: Pairs) -> Array:
+        """Return T over its standard deviation."""
+        return self.standardised(pairs) / np.sqrt(self._variance_of(pairs))
+
+    def __call__(self, pairs: Pairs) -> tuple[Array, Array]:
+        """Return t and z."""
+        z, moments = (
+            self.standardised(pairs),
+            (self._variance_of(pairs), self._third[pairs], self._eighth[pairs]),
+        )
+        t = np.empty_like(z)
         _kernels.scores.skewed_z(z.ravel(), t.ravel(), *(each.ravel() for each in moments))
         return t, z

@@ -4,6 +4,7 @@ The correlation of two genes' scores is about r sqrt(d_j d_k), for their reliabi
 of variance 1 / cells. Unlike a moment estimate, it has no heavy tails: a cell or two cannot move it.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,7 @@ from scipy.special import log_ndtr, softmax
 from ... import _kernels
 from ..._counts.sums import add_up
 from ..._kernels import SIZE_BEND, SIZE_BINS
-from ..._pairs.pair_matrix import PairMatrix
-from ..._pairs.tiles import LowRank, Tile, tiles
+from ..._pairs.tiles import LowRank, Pairs, Tile, tiles
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
 from .factors import mixture_weights, shared_loadings
@@ -50,7 +50,7 @@ def evidence(t: Array, z: Array) -> Array:
     return z + share * (t - z)
 
 
-def _rest_factors(tally: Array, least_sd: float) -> Array:
+def _rest_means(tally: Array, least_sd: float) -> Array:
     """Fit the prior of the rest t; return posterior mean / (1 + |t|) for each bin."""
     place = np.clip(np.arange(SIZE_BINS) / (SIZE_BINS - 1.001) * 2 - 1, -0.999, 0.999)
     t = (SIZE_BEND * place / (1 - np.abs(place)))[:, None]
@@ -68,21 +68,42 @@ def _rest_factors(tally: Array, least_sd: float) -> Array:
     return (mean / (1 + np.abs(t[:, 0]))).astype(np.float32)
 
 
+def _bent(m: Array, slopes: Array) -> Array:
+    m = np.clip(m, -1, 1)
+    return m * (m + slopes * (1 - m))
+
+
+@dataclass(frozen=True)
+class Factors:
+    """What genes share. With m = loadings_j · loadings_k, it gives r as `GeneScale.slope` says."""
+
+    loadings: Array
+    """``[gene, factor]``. A row's squares add up to at most 1."""
+    slope: Array
+
+    def take(self, genes: Array) -> "Factors":
+        """Return the factors of some genes."""
+        return Factors(self.loadings[genes], self.slope[genes])
+
+    def __getitem__(self, pairs: Pairs) -> Array:
+        return _bent(pairs.dot(self.loadings, self.loadings), pairs.outer(self.slope))
+
+    def between(self, other: "Factors") -> Array:
+        """Return the estimates of these genes with the `other` ones."""
+        return _bent(self.loadings @ other.loadings.T, np.outer(self.slope, other.slope))
+
+
 class Shrinkage:
-    """The priors, fitted to the pairs with a leading gene. `matrix` holds the `evidence`."""
+    """The priors, fitted to the `evidence` of every gene with the `leading` ones, which is spoilt.
+
+    `carrying` is the number of cells that carry each gene's variance.
+    """
 
     def __init__(
-        self,
-        matrix: PairMatrix,
-        scale: GeneScale,
-        n_cells: float,
-        carrying: Array,
-        workers: Workers,
+        self, leading: Array, scale: GeneScale, n_cells: float, carrying: Array, workers: Workers
     ) -> None:
-        layout, self._matrix, self._n_cells = matrix.layout, matrix, n_cells
+        self._n_cells, self._unit, n_leading = n_cells, np.float32(n_cells**-0.5), leading.shape[1]
         self._scale = GeneScale(*(each.astype(np.float32) for each in scale))
-        self._unit = np.float32(n_cells**-0.5)
-        leading = matrix[Tile(slice(0, len(layout.order)), slice(0, layout.n_leading))]
         leading *= self._unit
         np.fill_diagonal(leading, 1)
         doubt = 1 + _FEW_CELLS / np.maximum(carrying, 1)
@@ -92,42 +113,47 @@ class Shrinkage:
         self._shared, explained = LowRank(loadings.T, loadings.T), (loadings**2).sum(axis=1)
         inverse_scale = np.maximum(reliability, explained) ** -0.5
         # What the factors take out of a gene, they also take out of its noise.
-        left = (1 - explained.clip(0, 0.99)) * max(1 - loadings.shape[1] / layout.n_leading, 0.01)
+        left = (1 - explained.clip(0, 0.99)) * max(1 - loadings.shape[1] / n_leading, 0.01)
         sd = np.sqrt(left * np.sqrt(doubt / n_cells))
         log_sd = np.log(sd * inverse_scale)
         self._steps = ((log_sd - log_sd.min()) / _NOISE_STEP).astype(np.float32)
         self._sd, self._inverse_scale = sd.astype(np.float32), inverse_scale.astype(np.float32)
+        on_scale = (loadings * inverse_scale[:, None]).astype(np.float32)
+        self.factors = Factors(on_scale, self._scale.slope)
 
         def count(tile: Tile) -> Array:
             tally = np.zeros((int(2 * self._steps.max()) + 3, SIZE_BINS), np.int64)
             rest = (leading[tile] - self._shared[tile]) / tile.outer(self._sd)
-            steps = self._steps[tile.rows], self._steps[tile.columns]
-            _kernels.shrinkage.tally_pairs(rest, *steps, tile.on_diagonal, tally)
+            steps = np.add(*tile.ends(self._steps))
+            _kernels.shrinkage.tally_pairs(rest, steps, tile.on_diagonal, tally)
             return tally
 
-        parts = tiles(len(leading), 512, layout.n_leading)
+        parts = tiles(len(leading), 512, n_leading)
         tally = add_up(workers.stream(count, parts, "fitting the prior"))
-        self._factors = _rest_factors(tally, np.exp(2 * log_sd.min()))
+        self._rest = _rest_means(tally, np.exp(2 * log_sd.min()))
 
-    def _to_estimate(self, correlation: Array, tile: Tile) -> Array:
-        m = np.clip(correlation * tile.outer(self._inverse_scale), -1, 1)
-        return m * (m + tile.outer(self._scale.slope) * (1 - m))
+    def _to_estimate(self, correlation: Array, pairs: Pairs) -> Array:
+        return _bent(correlation * pairs.outer(self._inverse_scale), pairs.outer(self._scale.slope))
 
-    def estimate(self, tile: Tile, plain: Array | None) -> Array:
-        """Return a tile of posterior means.
+    def estimate(self, pairs: Pairs, evidence: Array, plain: Array | None) -> Array:
+        """Return the posterior means.
 
         The `plain` estimates, if given, mend the map from scores to expression as far as they are
         more precise than it. So with many cells the result tends to them.
         """
-        seen, common, sd = self._matrix[tile] * self._unit, self._shared[tile], tile.outer(self._sd)
+        seen, common, sd = evidence * self._unit, self._shared[pairs], pairs.outer(self._sd)
         rest = (seen - common) / sd
-        steps = self._steps[tile.rows], self._steps[tile.columns]
-        _kernels.shrinkage.scale_pairs(rest, *steps, self._factors)
-        shrunk = self._to_estimate(common + rest * sd, tile)
+        steps = np.add(*pairs.ends(self._steps))
+        _kernels.shrinkage.shrink_pairs(rest.ravel(), steps.ravel(), self._rest)
+        shrunk = self._to_estimate(common + rest * sd, pairs)
         if plain is None:
             return shrunk
-        size, square, steadying = np.abs(shrunk), shrunk * shrunk, tile.outer(self._scale.steadying)
-        gap = np.clip(plain * steadying - self._to_estimate(seen, tile), -size, size)
-        noise = tile.outer(self._inverse_scale**2) + _MOMENT_NOISE * square
+        size, square, steadying = (
+            np.abs(shrunk),
+            shrunk * shrunk,
+            pairs.outer(self._scale.steadying),
+        )
+        gap = np.clip(plain * steadying - self._to_estimate(seen, pairs), -size, size)
+        noise = pairs.outer(self._inverse_scale**2) + _MOMENT_NOISE * square
         misfit = square * np.float32(_MISFIT**2 * self._n_cells) * (steadying > 0)
         return np.clip(shrunk + gap * misfit / (misfit + noise), -1, 1)

@@ -6,7 +6,7 @@ from scipy.special import ndtri
 from ..._counts.cells import Cells
 from ..._kernels import WINDOW
 from ..._pairs.neighbours import compare_neighbours, count_histograms
-from ..._pairs.tiles import Layout, LowRank, Tile
+from ..._pairs.tiles import Layout, LowRank, Pairs
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
 from ..network.depth_error import DepthError
@@ -98,13 +98,13 @@ def rank(
         # It also adds to each gene's variance, which dilutes the correlation.
         restored = np.clip(1 - 2 * error.offset * moved**2, 0.5, 2).astype(np.float32) ** -0.5
 
-        def plain(tile: Tile) -> Array:
-            ridge = ridges[tile]
-            target = (sums.concordance[tile] * tile.outer(scale) - shift[tile]) * tile.outer(
+        def plain(pairs: Pairs) -> Array:
+            ridge = ridges[pairs]
+            target = (sums.concordance[pairs] * pairs.outer(scale) - shift[pairs]) * pairs.outer(
                 restored
             )
-            target += biases[tile] / (1 + ridge) ** 2
-            return solve(target, ridge, delta[tile.rows, None], delta[tile.columns])
+            target += biases[pairs] / (1 + ridge) ** 2
+            return solve(target, ridge, *pairs.ends(delta))
 
         return Estimates(plain, undefined, lambda: own)
 

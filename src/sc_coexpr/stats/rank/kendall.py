@@ -9,7 +9,7 @@ from scipy import sparse
 from ... import _kernels
 from ..._counts.sources import as_matrix
 from ..._pairs.pair_matrix import PairMatrix
-from ..._pairs.tiles import Layout, Tile
+from ..._pairs.tiles import Layout, Pairs, Tile
 from ..._runtime.memory import require_memory
 from ..._runtime.types import Array, Matrix
 from ..._runtime.workers import Workers
@@ -90,10 +90,9 @@ class RankedColumns:
             np.fill_diagonal(out, self.untied[tile.rows])
         return out
 
-    def tau_b(self, concordance: Array, tile: Tile) -> Array:
-        """Scale a tile by the untied pairs of both columns; a constant column gives 0."""
-        pairs = self.untied[tile.rows, None].astype(np.float64) * self.untied[tile.columns]
-        return concordance / np.sqrt(np.maximum(pairs, 1))
+    def tau_b(self, concordance: Array, pairs: Pairs) -> Array:
+        """Divide by the untied pairs of both columns; a constant column gives 0."""
+        return concordance / np.sqrt(np.maximum(pairs.outer(self.untied.astype(np.float64)), 1))
 
 
 def _rank_matrix(matrix: Matrix, workers: Workers) -> RankedColumns:

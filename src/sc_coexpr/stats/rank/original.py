@@ -7,7 +7,7 @@ import numpy as np
 from ..._counts.cells import Cells, Part
 from ..._pairs.neighbours import TIE_TOLERANCE
 from ..._pairs.pair_matrix import PairMatrix
-from ..._pairs.tiles import Layout, LowRank, Tile
+from ..._pairs.tiles import Layout, LowRank, Pairs, Tile
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
 from ..network.design import Design
@@ -42,7 +42,7 @@ def rank_original(
     concordance = PairMatrix(layout)
 
     def count(tile: Tile) -> None:
-        concordance[tile] = columns.concordance(tile).astype(np.float32)
+        concordance.hold(tile, columns.concordance(tile))
 
     workers.map(count, columns.tiles(), "counting pairs")
     delta = thresholds(columns.sizes, n_cells)
@@ -50,12 +50,11 @@ def rank_original(
     variance, solver = LowRank(factor, factor), BridgeSolver()
     own = (factor**2).sum(axis=0) / (np.maximum(columns.untied, 1) * slope_factor(delta) ** 2) ** 2
 
-    def plain(tile: Tile) -> Array:
-        tau = columns.tau_b(concordance[tile], tile)
-        return solver.invert(tau, delta[tile.rows, None], delta[tile.columns])
+    def plain(pairs: Pairs) -> Array:
+        return solver.invert(columns.tau_b(concordance[pairs], pairs), *pairs.ends(delta))
 
-    def z(tile: Tile) -> Array:
-        return concordance[tile] / np.sqrt(np.maximum(variance[tile], np.float32(1e-30)))
+    def z(pairs: Pairs) -> Array:
+        return concordance[pairs] / np.sqrt(np.maximum(variance[pairs], np.float32(1e-30)))
 
     estimates = Estimates(plain, columns.untied == 0, partial(rank_scale, own, n_cells))
     storage = {"z": PairMatrix(layout), "plain": concordance}

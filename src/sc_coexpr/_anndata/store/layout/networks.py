@@ -26,6 +26,11 @@ def figure_slot(key: str, name: str) -> Slot:
     return Slot("var", f"{key}_{name}")
 
 
+def factors_slot(prefix: str) -> Slot:
+    """Return the slot of a shrunk network's factors."""
+    return Slot("varm", f"{prefix}_factors")
+
+
 def network_depth_slot(key: str) -> Slot:
     """Return the slot of the depth that a network was computed with."""
     return Slot("obsm", f"{key}_depth")
@@ -53,6 +58,7 @@ def _usual_of_network(key: str) -> list[Slot]:
         *network_slots(key, 1, matrices, ()),
         *network_slots(key, None, [*matrices, "corr_reference", "corr_group"], figures),
         figure_slot(key, "weight"),
+        *(factors_slot(prefix_of(key, group)) for group in (None, 0)),
     ]
 
 

@@ -1,0 +1,148 @@
+"""The finish that keeps only the edges, and goes through the genes in stripes.
+
+A pair is looked at closely only if its t could make it an edge, or could move its estimate away
+from what the factors give. Whether it is an edge is known only once all pairs are counted, so pairs
+are kept down to a floor that the leading genes suggest, and the work is redone if that was too high.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.special import ndtri
+
+from ..._pairs.tiles import Layout, PairList, Pairs, Tile, first_columns
+from ..._runtime.types import Array
+from ..._runtime.workers import Workers
+from .design import Design
+from .fdr import KEPT_FDR, Z_STEP, FdrTable, evidence_of, least_z, rounded, to_pvalue
+from .finish import Finish, Network, Options, PairStatistics
+from .genes import GeneFit
+from .shrinkage import Factors
+
+_NOTABLE_T = 3.0
+"""Under this, the prior of the rest leaves a pair's estimate at what the factors give."""
+_TOLERANCE = 0.04
+"""An estimate that is further than this from what the factors give is kept, edge or not."""
+_SAMPLED = 16
+"""The floor comes from one row of pairs in this many."""
+_RARE = 1e-4
+"""Pairs with a p-value under this are few enough to keep, whatever the leading genes suggest."""
+_CROWDED = 0.04
+"""If more than this share of a tile's pairs are notable, the whole tile is quicker than a list."""
+
+
+class _Kept(NamedTuple):
+    """Some pairs: their places among the tested genes, and their values by matrix."""
+
+    first: Array
+    second: Array
+    values: dict[str, Array]
+    departs: Array
+    """Whether the estimate differs from what the factors give."""
+
+
+class _Sieve:
+    """Picks the pairs of a tile whose evidence reaches `floor`, or whose estimate departs."""
+
+    def __init__(self, finish: Finish, design: Design, options: Options, workers: Workers) -> None:
+        layout, self._finish = finish.layout, finish
+        self._places = np.where(design.tested, np.cumsum(design.tested) - 1, -1)[layout.order]
+        self._factors: Factors | None = None
+        self._weights = [] if finish.weights is None else [finish.weights[self._places]]
+        weighted, sampled = bool(self._weights), list[Array]()
+
+        def seen(tile: Tile) -> Array:
+            z, values = finish.test(tile)
+            weights = [each[::_SAMPLED] if each.ndim == 2 else each for each in self._ends(tile)]
+            sampled.append(evidence_of(z[::_SAMPLED], *weights)[self._distinct(tile)[::_SAMPLED]])
+            return values
+
+        leading = first_columns(seen, len(layout.order), layout.n_leading, workers)
+        if options.shrink:
+            self._factors = finish.fit_priors(leading).factors
+        # The leading genes have the most edges, so their threshold lies under that of all pairs.
+        evidence = np.concatenate(sampled)
+        table = FdrTable.from_tally(
+            *np.unique(evidence, return_counts=True), len(evidence), weighted=weighted
+        )
+        rare = -np.log(_RARE) if weighted else -ndtri(_RARE / 2)
+        self.floor = min(table.least(2 * KEPT_FDR), rare)
+
+    def _ends(self, pairs: Pairs) -> list[Array]:
+        """Return the weights of the pairs' first and second genes, if there are any."""
+        return [end for weights in self._weights for end in pairs.ends(weights)]
+
+    def _distinct(self, tile: Tile) -> Array:
+        """Flag the pairs of two different tested genes, each once."""
+        tested = tile.outer(self._places >= 0)
+        return np.tril(tested, -1) if tile.on_diagonal else tested
+
+    def __call__(self, tile: Tile) -> _Kept:
+        finish, is_leading = self._finish, tile.rows.stop <= self._finish.layout.n_leading
+        least = min(
+            least_z(self.floor, *self._ends(tile)) - Z_STEP, _NOTABLE_T if self._factors else np.inf
+        )
+        notable = self._distinct(tile)
+        if not is_leading:
+            notable &= np.abs(finish.bound(tile)) >= least
+        rows, columns = np.nonzero(notable)
+        listed = PairList(rows + tile.rows.start, columns + tile.columns.start)
+        pairs = tile if len(rows) > _CROWDED * notable.size else listed
+        z, seen = finish.test(pairs)
+        values = {**finish.estimates(pairs, seen, is_leading=is_leading), "z": rounded(z)}
+        departs = np.zeros(z.shape, bool)
+        if self._factors:
+            departs = np.abs(values["estimate"] - self._factors[pairs]) > _TOLERANCE
+        kept = departs | (evidence_of(values["z"], *self._ends(pairs)) >= self.floor)
+        if pairs is tile:
+            kept &= notable
+            listed = PairList(*(each[kept[notable]] for each in listed))
+        else:
+            listed = PairList(*(each[kept] for each in listed))
+        first, second = (each.astype(np.int32) for each in listed.ends(self._places))
+        return _Kept(first, second, {n: each[kept] for n, each in values.items()}, departs[kept])
+
+
+def finish_edges(
+    add_up: Callable[[Layout], PairStatistics],
+    layout: Layout,
+    design: Design,
+    fit: GeneFit,
+    options: Options,
+    workers: Workers,
+) -> Network:
+    """Keep the pairs up to `KEPT_FDR`, and the estimates that the factors do not give."""
+    stripes, n_genes = layout.stripes(), int(design.tested.sum())
+    finish = Finish(add_up(stripes[0]), design, fit, options, workers)
+    sieve, weights = _Sieve(finish, design, options, workers), finish.weights
+    is_added, n_pairs, weighted = True, n_genes * (n_genes - 1) // 2, weights is not None
+    while True:
+        found: list[_Kept] = []
+        for stripe in stripes:
+            if not is_added:
+                finish.release()
+                finish.use(add_up(stripe))
+            found += workers.map(sieve, stripe.tiles(), "finishing pairs")
+            is_added = len(stripes) == 1
+        first, second = (np.concatenate([each[end] for each in found]) for end in (0, 1))
+        z = np.concatenate([each.values["z"] for each in found])
+        own_weights = [] if weights is None else [weights[first], weights[second]]
+        evidence = evidence_of(z, *own_weights)
+        evidence = evidence[evidence >= sieve.floor]
+        # The floor was low enough if pairs at the floor are no edges.
+        at_floor = to_pvalue(np.array(sieve.floor), weighted=weighted) * n_pairs
+        if sieve.floor <= 0 or at_floor > KEPT_FDR * len(evidence):
+            break
+        sieve.floor = max(sieve.floor - 1, 0)
+    fdr = FdrTable.from_tally(*np.unique(evidence, return_counts=True), n_pairs, weighted=weighted)
+    is_edge = fdr.adjust(z, *own_weights) <= KEPT_FDR
+    ends, matrices = (np.minimum(first, second), np.maximum(first, second)), {}
+    for name in dict.fromkeys(["estimate", "z", *found[0].values]):
+        kept = is_edge | (np.concatenate([each.departs for each in found]) & (name == "estimate"))
+        values = np.concatenate([each.values.pop(name) for each in found])[kept]
+        matrices[name] = sparse.coo_matrix((values, (ends[0][kept], ends[1][kept])), (n_genes,) * 2)
+    plain = matrices.get("unshrunk", matrices["estimate"])
+    n_clipped = int(np.sum(np.abs(plain.data) == 1)) * options.keeps_plain
+    return finish.network(matrices, fdr.up_to(KEPT_FDR), n_clipped)
