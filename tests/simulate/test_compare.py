@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_same, upper
+from helpers import assert_same, margins, upper
 from matplotlib import pyplot as plt
 from scipy import stats
 from sklearn import metrics
@@ -37,11 +37,27 @@ def test_scores_match_scikit_learn():
 def test_each_method_is_scored_against_its_truth(fitted):
     table = scx.tl.compare_estimators(fitted, 3000, threshold=0.25, n_replicates=2, rng=0)
     scores = table.groupby(["method", "truth"]).mean()
-    assert len(table) == 2 * len(scores) == 18
+    assert len(table) == 2 * len(scores) == 22
     assert scores.loc[("cscore", "true_coexpr"), "slope"] == pytest.approx(1, abs=0.06)
     assert scores.loc[("pearson", "true_coexpr"), "slope"] < 0.9
     assert scores.loc[("rank", "true_copula"), "auroc"] > 0.99
     assert scores.loc["identity", ["slope", "auroc"]].to_numpy().tolist() == [[0, 0.5]] * 2
+
+
+def test_the_default_rows_show_what_correction_and_shrinkage_gain():
+    truth = np.eye(100)
+    truth[:20, :20] = 0.7 + 0.3 * np.eye(20)
+    fit = margins(np.r_[np.full(20, 10), np.geomspace(5, 0.3, 180)], 2)
+    table = scx.tl.compare_estimators(
+        fit,
+        1000,
+        correlation=pd.DataFrame(truth, *[fit.var_names[:100]] * 2),
+        n_replicates=1,
+        rng=0,
+    )
+    error = table.groupby("method")["rmse"].mean()
+    assert error["cscore_shrunk"] < 0.7 * error["cscore"]
+    assert error["cscore_corrected"] < 0.6 * error["cscore_uncorrected"]
 
 
 def test_all_methods_see_the_same_cells(fitted):

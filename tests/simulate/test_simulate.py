@@ -159,8 +159,8 @@ def test_the_result_is_saved_and_goes_through_scanpy(fitted, tmp_path):
 def test_the_recorded_depth_lapses_when_the_counts_change(fitted):
     cells = scx.tl.simulate_copula(fitted, rng=0)
     cells.X.data = np.minimum(cells.X.data, 5)
-    with pytest.raises(ValueError, match=r"seq_depth.*does not follow these counts"):
-        scx.tl.coexpression(cells)
+    scx.tl.coexpression(cells)
+    assert cells.uns["coexpr"]["params"]["depth"] == "row_sums"
 
 
 def test_missing_steps_are_named(adata):

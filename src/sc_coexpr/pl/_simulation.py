@@ -49,13 +49,18 @@ def estimate_vs_truth(
     >>> scx.pp.fit_gamma_params(adata)
     >>> _, pairs = scx.tl.compare_estimators(adata, n_replicates=1, return_pairs=True)
     >>> len(scx.pl.estimate_vs_truth(pairs, show=False))
-    8
+    10
     """
     source = "the second table from compare_estimators(..., return_pairs=True)"
     require_columns(pairs, ("method", "truth", "true_value", "estimate"), source)
     methods = pairs.groupby("method", sort=False, observed=True)
     low = min(pairs["true_value"].min(), pairs["estimate"].min())
-    with panels(ax, show, len(methods), columns=3 if len(methods) in (5, 6, 9) else 4) as axes:
+    with panels(
+        ax,
+        show,
+        len(methods),
+        columns=3 if len(methods) in (5, 6, 9) else 5 if len(methods) == 10 else 4,
+    ) as axes:
         for panel, (name, rows) in zip(axes, methods, strict=True):
             truth = rows["truth"].iloc[0]
             rows = rows[rows["truth"] == truth]

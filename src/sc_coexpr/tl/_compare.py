@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -15,36 +15,39 @@ from .._anndata.read.selection import MaskVar
 from .._anndata.store.simulated import new_cells, require_room_for_cells
 from .._runtime.memory import require_memory
 from .._runtime.random import Seed, Streams
-from .._runtime.types import Array, Flavor
+from .._runtime.types import Array, Flavor, Matrix
 from .._runtime.workers import Workers
 from ..stats.simulate.scoring import score_pairs
-from ._estimators import BUILT_IN, Method, as_matrix
+from ._estimators import BUILT_IN, Entry, Method, as_matrix, default_methods
 from ._simulate import Simulator
 
 Methods: TypeAlias = Iterable[str | Method] | Mapping[str, str | Method]
 
 
 def _resolve(
-    methods: Methods, truth: str | None, flavor: Flavor, n_jobs: int | None
-) -> dict[str, tuple[Method, list[str]]]:
-    """Return each method's function, and the truths that it is scored against."""
-    resolved = {}
-    for name, method in named_methods(methods).items():
-        own: str | None = "true_coexpr"
+    methods: Methods | None, truth: str | None, flavor: Flavor, n_jobs: int | None
+) -> dict[str, tuple[Entry, list[str]]]:
+    """Return each method, and the truths that it is scored against."""
+    entries = {}
+    for name, method in named_methods(
+        default_methods(flavor) if methods is None else methods
+    ).items():
         if isinstance(method, str):
             require("method", method, BUILT_IN)
-            function, own = BUILT_IN[method]
-            method = partial(function, flavor=flavor, n_jobs=n_jobs)
-        resolved[name] = method, truth or own
-    in_use = sorted({own for _, own in resolved.values() if own}) or ["true_coexpr"]
-    return {name: (method, [own] if own else in_use) for name, (method, own) in resolved.items()}
+            entry = BUILT_IN[method]
+            entry = entry._replace(function=partial(entry.function, flavor=flavor, n_jobs=n_jobs))
+        else:
+            entry = Entry(method, "true_coexpr")
+        entries[name] = entry._replace(truth=truth or entry.truth)
+    in_use = sorted({each.truth for each in entries.values() if each.truth}) or ["true_coexpr"]
+    return {name: (each, [each.truth] if each.truth else in_use) for name, each in entries.items()}
 
 
 def compare_estimators(
     adata: AnnData,
     n_cells: int | None = None,
     *,
-    methods: Methods = tuple(BUILT_IN),
+    methods: Methods | None = None,
     n_replicates: int = 10,
     correlation: Correlation = "coexpr",
     group: Any = None,
@@ -68,16 +71,23 @@ def compare_estimators(
     adata, n_cells, correlation, group, threshold, mask_var, gene_symbols, rng, n_jobs
         As in :func:`sc_coexpr.tl.simulate_copula`.
     methods
-        Names and functions, or a mapping from labels to them. The names are ``"cscore"``,
-        ``"rank"``, ``"cscore_shrunk"`` and ``"rank_shrunk"`` (the two with ``shrink=True``),
-        ``"tau"`` (tau-b of count / depth), ``"pearson"`` and ``"spearman"`` (of
-        log1p(10,000 count / depth)), and ``"identity"``, the baseline that answers 0 everywhere. A
-        function gets an AnnData of the scored genes, with the depth in ``obs["seq_depth"]``, and
+        Names and functions, or a mapping from labels to them; by default, all the names.
+
+        - ``"cscore"`` and ``"rank"`` are the plain estimates, and ``"cscore_shrunk"`` and
+          ``"rank_shrunk"`` the shrunk ones.
+        - ``"cscore_uncorrected"`` and ``"cscore_corrected"`` are plain CS-CORE on the row sums,
+          whatever `depth` is, without and with `correct_depth`.
+        - ``"tau"`` is tau-b of count / depth. ``"pearson"`` and ``"spearman"`` are of
+          log1p(10,000 count / depth).
+        - ``"identity"`` is the baseline that answers 0 everywhere.
+
+        A function gets an AnnData of the scored genes, with the depth in ``obs["seq_depth"]``, and
         returns a square array, or a DataFrame labelled by gene. Missing entries count as 0.
     n_replicates
         How many data sets, up to a million. Every method sees the same ones.
     depth
-        What the methods are told: the true depth, or the sums over the simulated genes.
+        What the methods are told: the true depth, or the sums over the simulated genes, as with
+        real data. ``"cscore"`` and ``"rank"`` correct those sums, as they do by default.
     flavor
         The flavor of the simulation, and of ``"cscore"`` and ``"rank"``.
     truth
@@ -122,20 +132,21 @@ def compare_estimators(
         copula = simulator.copula
         genes = np.arange(len(copula.mean)) if correlation is None else copula.correlated
         upper, truths = _truths(simulator, len(genes), min_edge)
-        var = simulator.var.iloc[genes]
-        if correlation is not None and depth == "seq_depth":
-            copula, genes = copula.correlated_part(), np.arange(len(genes))
+        var = simulator.var.assign(scored=np.isin(np.arange(len(copula.mean)), genes))
+        sums = {name: depth == "row_sums" or each.row_sums for name, (each, _) in resolved.items()}
+        if correlation is not None and not any(sums.values()):
+            copula, var = copula.correlated_part(), var[var["scored"]]
         for replicate in range(n_replicates):
             depths = simulator.depths(n_cells, None, generator)
             counts, _ = copula.draw(depths, Streams(generator), workers)
-            if depth == "row_sums":
-                depths = np.ravel(counts.sum(axis=1)).astype(np.float64)
-            cells = new_cells(counts[:, genes], var, depths, workers)
-            for name, (method, targets) in resolved.items():
-                own_copy, start = cells.copy(), time.perf_counter()
-                result = method(own_copy)
+            cells_for = cache(partial(_cells, counts, var, depths, workers))
+            for name, (entry, targets) in resolved.items():
+                # The other genes only serve to correct row sums.
+                cells = cells_for(sums[name], sums[name] and entry.takes_all_genes).copy()
+                start = time.perf_counter()
+                result = entry.function(cells)
                 seconds = time.perf_counter() - start
-                estimate = as_matrix(result, cells.var_names, name)[upper]
+                estimate = as_matrix(result, var.index[var["scored"]], name)[upper]
                 for target in targets:
                     labels: dict[str, Any] = {"method": name, "truth": target}
                     scores = score_pairs(estimate, *truths[target])
@@ -147,6 +158,21 @@ def compare_estimators(
             workers.show("comparing", replicate + 1, n_replicates)
     table = pd.DataFrame(rows)
     return (table, pd.concat(pairs, ignore_index=True)) if return_pairs else table
+
+
+def _cells(
+    counts: Matrix,
+    var: pd.DataFrame,
+    depths: Array,
+    workers: Workers,
+    row_sums: bool,
+    all_genes: bool,
+) -> AnnData:
+    """Return what a method is given: the scored genes or all, with the true depth or row sums."""
+    if row_sums:
+        depths = np.ravel(counts.sum(axis=1)).astype(np.float64)
+    genes = np.flatnonzero(var["scored"] | all_genes)
+    return new_cells(counts[:, genes], var.iloc[genes], depths, workers)
 
 
 def _truths(

@@ -1,8 +1,9 @@
 """The estimators that `compare_estimators` knows by name."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from scipy import sparse
 
 from .._anndata.names import gene_mask
 from .._runtime.types import Array, Flavor
+from ..get import matrix
 from ..stats import kendall_tau
 from ..stats._estimators import ESTIMATORS
 from ._coexpression import coexpression
@@ -18,15 +20,26 @@ from ._coexpression import coexpression
 Method: TypeAlias = Callable[[AnnData], Any]
 
 
-def _network(
-    method: str,
-    cells: AnnData,
-    flavor: Flavor,
-    n_jobs: int | None,
-    shrink: bool = False,
-) -> Any:
-    coexpression(cells, method, n_top_genes=None, flavor=flavor, shrink=shrink, n_jobs=n_jobs)
-    return cells.varp["coexpr"]
+class Entry(NamedTuple):
+    """A built-in estimator."""
+
+    function: Callable[..., Any]
+    truth: str | None
+    """What it aims at."""
+    takes_all_genes: bool = False
+    """Whether it gets every simulated gene, with the scored ones flagged in ``var["scored"]``."""
+    row_sums: bool = False
+    """Whether its depth is always the sums over the simulated genes."""
+
+
+def _network(method: str, cells: AnnData, **options: Any) -> Any:
+    with warnings.catch_warnings():
+        # That loss is what the comparison is there to show.
+        warnings.filterwarnings("ignore", "The depth is the sum of only")
+        coexpression(
+            cells, method, mask_var="scored", n_top_genes=None, depth="seq_depth", **options
+        )
+    return matrix(cells)
 
 
 def _shares(cells: AnnData) -> sparse.csr_array:
@@ -59,18 +72,29 @@ def _identity(cells: AnnData, **_: object) -> Array:
     return np.eye(cells.n_vars)
 
 
-BUILT_IN: dict[str, tuple[Callable[..., Any], str | None]] = {
+_OF_DEPTH = {
+    name: Entry(
+        partial(_network, "cscore", shrink=False, correct_depth=corrects), "true_coexpr", True, True
+    )
+    for name, corrects in (("cscore_uncorrected", False), ("cscore_corrected", True))
+}
+BUILT_IN: dict[str, Entry] = {
     **{
-        name + suffix: (partial(_network, name, shrink=bool(suffix)), estimator.truth)
+        name + suffix: Entry(partial(_network, name, shrink=bool(suffix)), estimator.truth, True)
         for name, estimator in ESTIMATORS.items()
         for suffix in ("", "_shrunk")
     },
-    "tau": (_tau, "true_copula"),
-    "pearson": (_pearson, "true_coexpr"),
-    "spearman": (_spearman, "true_copula"),
-    "identity": (_identity, None),
+    **_OF_DEPTH,
+    "tau": Entry(_tau, "true_copula"),
+    "pearson": Entry(_pearson, "true_coexpr"),
+    "spearman": Entry(_spearman, "true_copula"),
+    "identity": Entry(_identity, None),
 }
-"""Each estimator, and the truth that it aims at."""
+
+
+def default_methods(flavor: Flavor) -> list[str]:
+    """Return every name. The original flavor has no correction of the depth to show."""
+    return [name for name in BUILT_IN if flavor != "original" or name not in _OF_DEPTH]
 
 
 def as_matrix(result: Any, genes: pd.Index, method: str) -> Array:

@@ -9,11 +9,14 @@ from numpy.typing import ArrayLike
 
 from .._anndata import logger
 from .._anndata.lazy import readable
-from .._anndata.names import require, require_integer
+from .._anndata.names import listing, require, require_integer
 from .._anndata.read.correlation import Correlation, read_correlation
+from .._anndata.read.groups import title_of
 from .._anndata.read.selection import MaskVar, recorded_mask
-from .._anndata.store.margins import read_margins
+from .._anndata.store.layout.margins import GAMMA_COLUMNS
+from .._anndata.store.margins import gamma_columns, read_margins
 from .._anndata.store.simulated import new_cells, require_room_for_cells, write_truth
+from .._anndata.store.stored import stored_groups
 from .._runtime.random import Seed, Streams, recorded_seed
 from .._runtime.types import Array, Flavor
 from .._runtime.workers import Workers
@@ -37,14 +40,26 @@ class Simulator:
     ) -> None:
         adata = readable(adata, gene_symbols)
         require("flavor", flavor, get_args(Flavor))
-        genes, mean, shape, self._depths = read_margins(adata, mask_var)
+        groups = read_margins(adata, mask_var, group)
+        if len(groups) > 1:
+            raise ValueError(
+                f"The margins are by group. Pass group, one of: {listing(map(title_of, groups))}."
+            )
+        ((label, (genes, (mean, shape, _), self._depths, _)),) = groups.items()
+        if label:
+            group = (
+                label
+                if isinstance(correlation, str) and stored_groups(adata, correlation)
+                else None
+            )
         correlated, matrix, method = read_correlation(adata, correlation, genes, threshold, group)
         of_expression = method is not None and ESTIMATORS[method].truth == "true_coexpr"
         pearson = of_expression and flavor == "calibrated"
         self.copula = Copula(mean, shape, correlated, matrix, workers, pearson=pearson)
-        kept = ["gamma_mean", "gamma_shape", "gamma_rate", gene_symbols]
-        self.var = adata.var.iloc[genes].filter([name for name in kept if name is not None])
-        self._n_real = adata.n_obs
+        self.var = adata.var.iloc[genes].filter([] if gene_symbols is None else [gene_symbols])
+        for slot, values in zip(GAMMA_COLUMNS, gamma_columns(mean, shape), strict=True):
+            self.var[slot.name] = values
+        self._n_real = len(self._depths) if label else adata.n_obs
         if self.copula.repair["largest"] > 1e-5:
             message = (
                 "The correlation matrix is not positive semi-definite, so the nearest one that is "
@@ -109,7 +124,7 @@ def simulate_copula(
         or None. Genes outside it are independent. A DataFrame or array is the correlation of the
         normals. A matrix that is not positive semi-definite is replaced by the nearest that is.
     group
-        Which network, if the stored one is by group.
+        Which margins and which network, if the stored ones are by group.
     threshold
         Entries smaller than this in size are first set to 0.
     mask_var

@@ -1,5 +1,7 @@
 """The Gamma distribution of each gene's underlying expression."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ... import _kernels
@@ -9,15 +11,59 @@ from ..._kernels import NODES, SMALL_COUNT
 from ..._pairs.depth_nodes import CHEBYSHEV, DepthNodes, node_moments
 from ..._runtime.types import Array, Flavor
 from ..._runtime.workers import Workers, spans
+from .moderation import Excess
+from .samples import SampleSums
 
 MIN_SHAPE, MAX_SHAPE = 1e-6, 1e6
-"""A gene with no variance beyond Poisson noise gets the largest shape: a spread of 0.1%."""
+"""The largest shape, a spread of 0.1%, marks a gene whose expression does not vary."""
 
 
-def fit_gamma(
+class GammaFit(NamedTuple):
+    """Each gene's mean, its shape within a sample, and its variation between samples."""
+
+    mean: Array
+    shape: Array
+    sample_cv: Array
+    """The standard deviation of the samples' means, over their mean."""
+
+
+def fit_margins(
+    cells: Cells,
+    depth: Array,
+    samples: SampleSums | None,
+    flavor: Flavor,
+    shrink: bool,
+    largest_count: float,
+    workers: Workers,
+) -> GammaFit:
+    """Fit all cells together, then take out what lies between any `samples`, and moderate."""
+    mean, shape, dispersion = _fit_gamma(cells, depth, flavor, largest_count, workers)
+    seen, between = mean > 0, np.zeros(len(mean))
+    if samples is None and not shrink:
+        return GammaFit(mean, shape, between)
+    dispersion = dispersion[seen]
+    if samples is not None:
+        samples = samples._replace(counts=samples.counts[:, seen])
+        dispersion = samples.within(dispersion)
+        excess = samples.excess(dispersion)
+        between[seen] = excess.moderated() if shrink else np.maximum(excess.estimate, 0)
+    if shrink:
+        noise = 1 / (mean[seen] * np.sqrt(np.mean(depth**2)))
+        # A rare gene's dispersion rests on a few repeated counts, whose variance grows with it.
+        # This is that variance halfway from no dispersion to the estimate.
+        repeats = dispersion.clip(0) * noise / (dispersion.clip(0) + noise)
+        dispersion = Excess(dispersion, noise, (len(depth) - 1) / (1 + repeats / 2)).moderated()
+    shape[seen] = 1 / np.clip(dispersion, 1 / MAX_SHAPE, 1 / MIN_SHAPE)
+    return GammaFit(mean, shape, np.sqrt(between))
+
+
+def _fit_gamma(
     cells: Cells, depth: Array, flavor: Flavor, largest_count: float, workers: Workers
-) -> tuple[Array, Array]:
-    """Return each gene's mean μ, in counts at the mean depth, and shape α.
+) -> tuple[Array, Array, Array]:
+    """Return each gene's mean μ, in counts at the mean depth, shape α and dispersion.
+
+    The dispersion is 1 / α; or where the counts vary less than Poisson noise, the negative value
+    Σ ((x − s μ)² − x) / Σ (s μ)².
 
     The original flavor matches the mean and sample variance of count / depth, Poisson noise and
     all. The default maximises the negative-binomial likelihood with depth as the offset:
@@ -34,7 +80,8 @@ def fit_gamma(
         variance = (square.sum(axis=0) - n_cells * mean**2) / (n_cells - 1)
         varies = variance * MAX_SHAPE > mean**2
         shape = np.divide(mean**2, variance, out=np.full_like(mean, MAX_SHAPE), where=varies)
-        return mean, np.maximum(shape, MIN_SHAPE)
+        shape = np.maximum(shape, MIN_SHAPE)
+        return mean, shape, 1 / shape
 
     n_above, large_counts, n_large = _count_values(cells, largest_count, workers)
     totals = np.ascontiguousarray(linear.T) * nodes.depth
@@ -48,7 +95,13 @@ def fit_gamma(
         )
 
     workers.map(fit, spans(len(mean), 500), "fitting genes")
-    return mean, shape
+    squared_depth = nodes.depth[:, None] ** 2
+    expected = mean**2 * np.sum(depth**2)
+    excess = (
+        (squared_depth * (square - 2 * mean * linear)).sum(axis=0) + expected - totals.sum(axis=1)
+    )
+    lacking = np.minimum(excess / np.where(mean > 0, expected, 1), 0)
+    return mean, shape, np.where(shape < MAX_SHAPE, 1 / shape, lacking)
 
 
 def _count_values(cells: Cells, largest: float, workers: Workers) -> tuple[Array, Array, Array]:
