@@ -97,11 +97,12 @@ def check_stored(matrix: Matrix) -> bool:
     repeats = check_structure(matrix)
     if getattr(matrix, "format", "") not in ("csr", "csc"):
         return repeats
-    data, indptr = matrix.data[: matrix.indptr[-1]], np.unique(matrix.indptr)
+    data = matrix.data[: matrix.indptr[-1]]
     # A glance at a few values in every `_LOST_RUN` clears nearly all matrices.
     if data[: len(data) - len(data) % _LOST_RUN].reshape(-1, _LOST_RUN)[:, :8].any(axis=1).all():
         return repeats
-    starts, stops = (runs := _zero_runs(data)).T
+    runs, indptr = _zero_runs(data), np.unique(matrix.indptr)
+    starts, stops = runs.T
     over_rows = np.searchsorted(indptr, stops, "right") - np.searchsorted(indptr, starts) > 1
     lost = over_rows & (stops - starts >= _LOST_RUN) & ~np.isin(runs, indptr).all(axis=1)
     if lost.any() and np.all(over_rows | (starts == 0) | (stops == len(data))):
