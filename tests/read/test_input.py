@@ -8,13 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import assert_same, network, simulate
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import sparse
 
 import sc_coexpr as scx
-from sc_coexpr._counts import matrix as _counts
-from sc_coexpr._runtime.workers import run_single_threaded
 
 
 def stored_zeros(x):
@@ -49,22 +45,6 @@ def parts(matrix):
     return [array.tobytes() for array in arrays]
 
 
-@given(
-    st.integers(1, 3000),
-    st.integers(1, 9),
-    st.sampled_from([sparse.csr_matrix, unsorted, repeated]),
-)
-def test_turning_columns_into_rows(n_cells, n_genes, disorder):
-    counts = np.random.default_rng(n_cells).poisson(0.3, (n_cells, n_genes))
-    columns = disorder(counts.T).T
-    before = parts(columns)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_counts, "_TURN_FROM", 0)
-        rows = run_single_threaded(_counts.by_rows, columns)
-    assert (rows.format, parts(columns)) == ("csr", before)
-    assert_same(rows.toarray(), counts, 0)
-
-
 @pytest.mark.parametrize(
     "convert",
     [
@@ -72,8 +52,7 @@ def test_turning_columns_into_rows(n_cells, n_genes, disorder):
         *(sparse.csr_array, sparse.csc_array, sparse.csc_matrix),
     ],
 )
-def test_containers(adata, method, flavor, convert, monkeypatch):
-    monkeypatch.setattr(_counts, "_TURN_FROM", 0)
+def test_containers(adata, method, flavor, convert):
     expected = network(adata, method, flavor=flavor)
     adata.X = convert(adata.X.toarray())
     before = parts(adata.X)

@@ -13,7 +13,6 @@ from .damage import check_structure
 
 _ENTRIES_PER_TASK = 1 << 19
 """About a millisecond of work: enough to hide the cost of a call, and to share among threads."""
-_TURN_FROM = 0
 
 
 class Block(NamedTuple):
