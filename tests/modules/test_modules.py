@@ -6,6 +6,7 @@ from matplotlib import pyplot as plt
 from sklearn.metrics import adjusted_rand_score
 
 import sc_coexpr as scx
+from sc_coexpr.stats.modules import find
 
 
 def planted(sizes, n_cells=1000, within=0.6, between=0.0, n_genes=300):
@@ -49,12 +50,43 @@ def test_planted_modules_are_recovered(method, options):
 def test_independent_genes_give_no_module(method, tmp_path):
     cells, _ = planted([])
     scx.tl.coexpression(cells, method)
-    scx.tl.gene_modules(cells)
+    with pytest.warns(UserWarning, match="Found no module: .* Try more cells"):
+        scx.tl.gene_modules(cells)
     cells.write_h5ad(tmp_path / "none.h5ad")
     saved = ad.read_h5ad(tmp_path / "none.h5ad")
     assert saved.var["module"].isna().all()
     assert saved.obsm["X_module"].shape == (1000, 0)
     assert scx.get.modules(saved).shape == (0, 3)
+    assert scx.get.module_summary(saved).empty
+    assert scx.get.module_overlap(saved, {"set": ["g1", "g2"]}).empty
+    with pytest.raises(ValueError, match="no module to draw"):
+        scx.pl.module_hubs(saved)
+
+
+def test_no_member_is_without_an_edge(pbmc):
+    scx.tl.coexpression(pbmc)
+    scx.tl.gene_modules(pbmc)
+    module, edges = pbmc.var["module"].astype(object), scx.get.edges(pbmc).query("z > 0")
+    inside = edges[module[edges["gene_1"]].to_numpy() == module[edges["gene_2"]].to_numpy()]
+    members = set(module.dropna().index)
+    assert members <= {*edges["gene_1"], *edges["gene_2"]}
+    hubs = scx.get.modules(pbmc).groupby("source").head(3)["target"]
+    assert set(hubs) <= {*inside["gene_1"], *inside["gene_2"]}
+
+
+def test_modules_that_miss_the_first_round_are_found(found, monkeypatch):
+    cells, _ = found
+    monkeypatch.setattr(find, "_GENES_A_ROUND", 12)
+    scx.tl.gene_modules(cells, key_added="rounds")
+    assert cells.var["rounds"].equals(cells.var["module"])
+
+
+@pytest.mark.parametrize("options", [{"shrink": False}, {"flavor": "original"}], ids=str)
+def test_plain_estimates_give_the_same_modules(found, options):
+    cells, truth = found
+    scx.tl.coexpression(cells, **options)
+    scx.tl.gene_modules(cells)
+    assert adjusted_rand_score(truth, cells.var["module"].cat.codes) >= 0.9
 
 
 def test_labels_strengths_and_scores(found):
@@ -114,9 +146,10 @@ def test_the_graph_shows_hubs_or_neighbours(found):
     gene = cells.var_names[truth == 3][0]
     named = {text.get_text() for text in scx.pl.network(cells, gene, n_genes=10).texts}
     assert named == set(cells.var_names[truth == 3])
-    assert {text.get_text() for text in scx.pl.network(cells, n_genes=8).texts} < set(
-        cells.var_names[truth == 1]
-    )
+    hubs = set(scx.get.modules(cells).groupby("source").head(3)["target"])
+    assert {text.get_text() for text in scx.pl.network(cells, n_genes=9).texts} == hubs
+    scx.tl.coexpression(cells, key_added="bare")
+    assert {text.get_text() for text in scx.pl.network(cells, key="bare", n_genes=9).texts} == hubs
     scx.tl.coexpression(cells, targets=gene)
     assert len(scx.pl.network(cells, gene, n_genes=10).collections[0].get_segments()) == 9
     with pytest.raises(ValueError, match="no edge"):

@@ -1,4 +1,5 @@
 import io
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -39,10 +40,59 @@ def test_heatmap_chooses_genes(adata):
 
 
 def test_heatmap_drops_names_that_would_be_illegible():
-    adata = scx.tl.coexpression(simulate(100, 400), copy=True)
+    adata = scx.tl.coexpression(simulate(100, 400), shrink=False, copy=True)
     ax = scx.pl.heatmap(adata, n_genes=None)
     assert labels(ax) == []
     assert ax.images[0].get_array().mask.all(axis=0).sum() == adata.var["coexpr_undefined"].sum()
+
+
+def test_a_list_may_hold_genes_that_were_not_tested(adata):
+    adata.obs["arm"] = np.arange(adata.n_obs) % 2
+    scx.tl.coexpression(adata, n_top_genes=20, groupby="arm")
+    listed = ["g1", "g2", "g89"]
+    ax = scx.pl.heatmap(adata, group=0, genes=listed)
+    assert (sorted(labels(ax)), "1 more were listed" in ax.get_title()) == (listed[:2], True)
+    assert sorted(labels(scx.pl.compare_groups(adata, genes=listed)[1])) == listed[:2]
+    with pytest.warns(UserWarning, match="the data lack: 'typo'"):
+        ax = scx.pl.network(adata, ["g1", "g89", "typo"], group=0)
+    assert ax.get_title() == "Neighbours of g1 in 0"
+    with pytest.raises(ValueError, match="Not tested"):
+        scx.pl.heatmap(adata, group=0, genes=["g88", "g89"])
+
+
+def test_many_modules_are_all_labelled_legibly(adata):
+    scx.tl.coexpression(adata)
+    scx.tl.gene_modules(adata)
+    adata.var["module"] = ["M00"] * 60 + [f"M{k:02}" for k in range(1, 31)]
+    adata.var["module_strength"], adata.uns["module"]["n_genes"] = 0.5, 90
+    ax = scx.pl.heatmap(adata, n_genes=None, ax=plt.subplots(layout="constrained")[1])
+    ax.figure.draw_without_rendering()
+    boxes = [text.get_window_extent() for text in ax.child_axes[0].texts]
+    assert len(boxes) == 31
+    assert not any(one.overlaps(other) for one, other in pairwise(boxes))
+
+
+def test_differential_plots_show_what_is_significant():
+    adata = simulate(1600, 30, module=6, bottom=2)
+    adata.obs["arm"], adata.obs["donor"] = np.arange(1600) % 2, np.arange(1600) // 2 % 8
+    design = {"reference": 0, "sample_key": "donor", "depth": "depth", "key_added": "change"}
+    scx.tl.differential_coexpression(adata, "arm", **design)
+    ax = scx.pl.heatmap(adata, key="change")
+    assert ax.get_xlabel().startswith("No significant change")
+    padj = scx.get.matrix(adata, "padj", key="change").loc[labels(ax), labels(ax)].to_numpy()
+    assert np.all(np.abs(ax.images[0].get_array().filled(0)) <= 2 * (1 - padj))
+    legend = scx.pl.network(adata, key="change", max_padj=1).get_legend()
+    assert "not significant" in [text.get_text() for text in legend.get_texts()]
+
+    counts = adata.X.toarray()
+    counts[1::2] = simulate(1600, 30, bottom=2).X[1::2].toarray()
+    adata.X = counts
+    scx.tl.differential_coexpression(adata, "arm", **design)
+    edges = scx.get.edges(adata, key="change")
+    assert len(edges) >= 10
+    for ax in [scx.pl.heatmap(adata, key="change"), *scx.pl.compare_groups(adata, key="change")]:
+        dots = np.array(labels(ax))[ax.collections[0].get_offsets().astype(int)]
+        assert set(map(frozenset, dots)) == set(map(frozenset, edges[["gene_1", "gene_2"]].values))
 
 
 def test_gene_names_are_not_read_as_mathematics(adata):

@@ -34,6 +34,10 @@ CALLS = {
         ),
     ),
     "modules": ("modules", lambda adata, key: scx.tl.gene_modules(adata, key_added=key)),
+    "scores": (
+        "scores",
+        lambda adata, key: scx.tl.score_modules(adata, {"set": ["g0", "g1"]}, key_added=key),
+    ),
     "margins": ("margins", lambda adata, key: scx.pp.fit_gamma_params(adata)),
     "thin": ("thin", lambda adata, key: scx.pp.thin_counts(adata, 0.5, key_added=key)),
     "inject": ("inject", lambda adata, key: scx.tl.inject_de_signal(adata, key_added=key)),
@@ -179,6 +183,10 @@ def test_results_of_release_0_2_are_read(old):
     with pytest.raises(ValueError, match="was an array"):
         scx.tl.gene_modules(old)
     modules = scx.get.modules(old)
+    assert_same(scx.get.module_scores(old), old.obsm["X_module"], 0)
+    assert scx.get.genes(old)["module"].tolist() == old.var["module"].tolist()
+    assert scx.get.module_overlap(old, modules)["n_tested"].eq(10).all()
+    assert scx.get.module_summary(old)["n_genes"].sum() == 10
     scx.tl.gene_modules(old, min_size=3, depth=np.full(90, 1000))
     assert scx.get.modules(old)["target"].isin(modules["target"]).all()
 

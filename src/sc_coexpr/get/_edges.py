@@ -10,7 +10,9 @@ from anndata import AnnData
 
 from .._anndata.lazy import readable
 from .._anndata.names import require_number
+from .._anndata.read.groups import stack_groups
 from .._anndata.store.stored import StoredNetwork
+from .._anndata.store.stored_groups import StoredNetworks, tested_among
 from .._runtime.types import Array
 from ..stats.network.fdr import look_up, pvalues
 
@@ -46,14 +48,16 @@ def edges(
     key
         The `key_added` of that call.
     group
-        The group, after a call with `groupby`: its label, or a tuple of one for each column.
+        The group, after a call with `groupby`: its label, or a tuple of one for each column. By
+        default, every group.
     gene_symbols
         A column of `var` by which genes are named and listed, in place of `var_names`.
     genes
         Keep the pairs that have at least one of these genes, which then comes first, unless the
-        other is a target.
+        other is a target. Genes that were not tested are passed over, unless all are such.
     max_padj
-        The false discovery rate, over all the pairs that were tested. 1 or None keeps every pair.
+        The false discovery rate, over all the pairs that were tested. 1 or None keeps every pair,
+        which needs a network with ``store="all"``.
 
     Returns
     -------
@@ -61,7 +65,8 @@ def edges(
     where it is undefined, as ``var["coexpr_undefined"]`` flags. After ``shrink=True`` there is also
     `unshrunk`. After ``se=True`` there are `se`, and the 95% interval from `ci_low` to `ci_high`,
     both for the unshrunk estimate. A differential network adds `corr_reference` and `corr_group`,
-    and each gene's mean count in each condition, from `mean_1_reference` to `mean_2_group`.
+    and each gene's mean count in each condition, from `mean_1_reference` to `mean_2_group`. The
+    table of every group starts with `group`, and lists one group after another.
 
     Examples
     --------
@@ -71,22 +76,27 @@ def edges(
     True
     """
     require_number("max_padj", level := 1 if max_padj is None else max_padj, 0, 1)
-    network = StoredNetwork(readable(adata, gene_symbols), key, group)
-    wanted = np.full(len(network.names), genes is None)
-    if genes is not None:
-        wanted[network.locate(genes)] = True
-    rows, second = network.edges(level, wanted)
-    order = _strongest_first(network["z"][rows, second])
-    rows, second = rows[order], second[order]
-    first, places = network.rows[rows], rows * len(wanted) + second
+    adata = readable(adata, gene_symbols)
+    networks = StoredNetworks(adata, key, group)
+    names = None if genes is None else tested_among(adata, genes, networks)
+    tables = {network.label: edge_table(network, names, level) for network in networks}
+    return stack_groups(tables, networks.groups)
+
+
+def edge_table(network: StoredNetwork, genes: pd.Index | None, max_padj: float) -> pd.DataFrame:
+    """Return one network's pairs, or those that have one of `genes`."""
+    rows, second = network.edges(max_padj, None if genes is None else network.names.isin(genes))
+    z = network.at("z", rows, second)
+    order = _strongest_first(z)
+    rows, second, z = rows[order], second[order], z[order]
+    first = network.rows[rows]
 
     def column(name: str, missing: Array) -> Array:
-        values = network[name].take(places)
+        values = network.at(name, rows, second)
         if missing.any():
             values[missing[first] | missing[second]] = np.nan
         return values
 
-    z = network["z"].take(places)
     columns = {
         "gene_1": network.names.values.take(first),
         "gene_2": network.names.values.take(second),

@@ -37,6 +37,11 @@ def panels(
         plt.show()
 
 
+def points_across(ax: "Axes") -> float:
+    """Return the side, in points, of the square that is left of `ax` once it has its labels."""
+    return 0.8 * min(ax.bbox.size) * 72 / ax.figure.dpi
+
+
 def dots(ax: "Axes", x: object, y: object, **style: object) -> None:
     """Scatter points, fainter the more there are."""
     n_points = max(np.size(np.asarray(x)), 1)

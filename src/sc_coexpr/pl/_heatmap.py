@@ -8,18 +8,22 @@ import pandas as pd
 from anndata import AnnData
 
 from .._anndata.lazy import readable
-from .._anndata.names import require_integer
+from .._anndata.names import require_integer, require_number
 from .._anndata.read.groups import title_of
-from .._anndata.store.stored import StoredNetwork, stored_groups
+from .._anndata.store.stored import StoredNetwork
+from .._anndata.store.stored_groups import StoredNetworks, tested_among
+from .._anndata.store.stored_modules import modules_for
 from .._runtime.types import Array
 from ..stats._estimators import ESTIMATORS
-from ._figure import panels
+from ._figure import panels, points_across
 from ._modules import Modules
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _SMALLEST_FONT = 4.5
+_KEPT_FDR = 0.1
+"""Every network has its pairs up to this false discovery rate."""
 
 
 def heatmap(
@@ -31,12 +35,15 @@ def heatmap(
     gene_symbols: str | None = None,
     n_genes: int | None = 60,
     modules: str | None = None,
+    max_padj: float = 0.05,
     ax: "Axes | None" = None,
     show: bool | None = None,
 ) -> "Axes":
     """Draw the estimates, with genes clustered by average linkage, and bars for any modules.
 
     Pairs whose estimate is undefined are grey. Genes are named as long as the names are legible.
+    In a differential network, a dot marks each significant change, and the others fade to white as
+    their adjusted p-value nears 1.
 
     Parameters
     ----------
@@ -45,15 +52,17 @@ def heatmap(
     key, group
         The network, as in :func:`sc_coexpr.get.edges`.
     genes
-        The genes to draw.
+        The genes to draw. Those that were not tested are left out, and the title counts them.
     gene_symbols
         A column of `var` by which genes are named and labelled, in place of `var_names`.
     n_genes
-        Without `genes`, draw this many: those whose best edge has the strongest evidence, taken
-        from each module in turn. None draws all that were tested.
+        Without `genes`, draw this many: the hubs of each module in turn, then those whose best
+        edge has the strongest evidence. None draws all that were tested.
     modules
         The `key_added` of :func:`sc_coexpr.tl.gene_modules`. By default ``"module"``, if those
         modules were found in this network.
+    max_padj
+        The false discovery rate at which a differential network's changes are marked.
     ax
         Where to draw; by default, in a new figure.
     show
@@ -71,26 +80,33 @@ def heatmap(
     >>> scx.pl.heatmap(adata, n_genes=40, show=False).get_title()
     '40 of 765 tested genes'
     """
+    _check(n_genes, max_padj)
     adata = readable(adata, gene_symbols)
     network = StoredNetwork(adata, key, group)
     network.require("A heatmap", correlations=False)
-    found = Modules(adata, network, modules)
-    rows = (
-        _strongest(_evidence(network), found.codes, n_genes)
-        if genes is None
-        else network.locate(genes)
-    )
-    order = _cluster_order(network["estimate"][np.ix_(rows, rows)])
+    found = Modules(adata, network, modules_for(adata, modules, network))
+    if genes is None:
+        rows, n_left_out = np.sort(found.in_turn(n_genes, _evidence(network))), 0
+    else:
+        genes = [genes] if isinstance(genes, str) else list(dict.fromkeys(genes))
+        rows = network.locate(tested_among(adata, genes, [network]))
+        n_left_out = len(genes) - len(rows)
+    title = f"{len(rows):,} of {len(network.names):,} tested genes"
+    title += f"\n{n_left_out:,} more were listed, but not tested" * (n_left_out > 0)
+    values, label = _values(network, "estimate", rows), _scale_label(network)
+    if network.is_differential:
+        values *= 1 - _padj(network, rows)
+        label = "Change in correlation × (1 − padj)"
+    order = cluster_order(np.nan_to_num(values))
     # Genes in no module go last.
-    rows = rows[order][np.argsort(found.codes[rows[order]].astype(np.uint32), kind="stable")]
-    side = _side(len(rows))
+    order = order[np.argsort(found.codes[rows[order]].astype(np.uint32), kind="stable")]
+    rows, side = rows[order], _side(len(rows))
     with panels(ax, show, size=(side + 1, side)) as (ax,):
-        label = "Change in correlation" if network.is_differential else _scale_label(network)
-        _draw(ax, _values(network, "estimate", rows), network.names[rows])
+        _draw(ax, values[np.ix_(order, order)], network.names[rows])
         _colour_bar([ax], label)
-        if (found.codes[rows] >= 0).any():
-            _module_bars(ax, found, rows)
-        title = f"{len(rows):,} of {len(network.names):,} tested genes"
+        found.draw_bars(ax, rows)
+        if network.is_differential:
+            _mark_changes(ax, network, rows, max_padj)
         ax.set_title(
             f"{title_of(network.label)}: {title}" if network.label else title, parse_math=False
         )
@@ -105,6 +121,7 @@ def compare_groups(
     genes: Iterable[str] | None = None,
     gene_symbols: str | None = None,
     n_genes: int | None = 40,
+    max_padj: float = 0.05,
     ax: "Sequence[Axes] | None" = None,
     show: bool | None = None,
 ) -> "list[Axes]":
@@ -115,9 +132,10 @@ def compare_groups(
     adata
         An object that :func:`sc_coexpr.tl.coexpression` has run on with `groupby`.
     groups
-        By default, all of them; or for a differential network, its two conditions.
-    key, genes, gene_symbols, n_genes, ax, show
-        As in :func:`heatmap`, among the genes that every group tested, with one Axes a group.
+        By default, all of them; or for a differential network, its two conditions, in which dots
+        mark the significant changes. If that is by group, list the one group to draw.
+    key, genes, gene_symbols, n_genes, max_padj, ax, show
+        As in :func:`heatmap`, with one Axes a group. Genes that one did not test are grey there.
 
     Returns
     -------
@@ -132,35 +150,46 @@ def compare_groups(
     >>> len(scx.pl.compare_groups(adata, ["Dendritic", "CD19+ B"], show=False))
     2
     """
+    _check(n_genes, max_padj)
     adata = readable(adata, gene_symbols)
-    groups = (stored_groups(adata, key) or None) if groups is None else groups
-    if groups is None and (network := StoredNetwork(adata, key)).is_differential:
-        sides = [(network, f"corr_{s}", network.params[s]) for s in ("reference", "group")]
-    elif groups is None or isinstance(groups, str) or len(groups) < 2:
+    if groups is None:
+        networks = list(StoredNetworks(adata, key))
+    else:
+        listed = [groups] if isinstance(groups, str) else groups
+        networks = [StoredNetwork(adata, key, group) for group in listed]
+    if is_change := len(networks) == 1 and networks[0].is_differential:
+        sides = [(networks[0], f"corr_{s}", networks[0].params[s]) for s in ("reference", "group")]
+    elif len(networks) < 2:
         raise ValueError("groups must list at least two groups of a network that is by group.")
+    elif networks[0].is_differential:
+        raise ValueError(f"Network {key!r} holds changes by group. List one of them in groups.")
     else:
-        networks = [StoredNetwork(adata, key, group) for group in groups]
         sides = [(each, "estimate", title_of(each.label)) for each in networks]
-    first = sides[0][0]
-    first.require("A heatmap", correlations=False)
+    networks[0].require("A heatmap", correlations=False)
     if genes is None:
-        evidence = pd.concat(
-            [pd.Series(_evidence(n), n.names) for n, *_ in sides], axis=1, join="inner"
-        )
-        names = evidence.index[
-            _strongest(evidence.max(axis=1).to_numpy(), np.full(len(evidence), -1), n_genes)
-        ]
+        evidence = pd.concat([pd.Series(_evidence(n), n.names) for n in networks], axis=1)
+        best = np.lexsort((-evidence.max(axis=1), -evidence.count(axis=1)))
+        n_common = int(evidence.notna().all(axis=1).sum())
+        names = evidence.index[np.sort(best[: n_genes or max(n_common, 2)])]
     else:
-        names = first.names[first.locate(genes)]
-    matrices = [_values(network, name, network.locate(names)) for network, name, _ in sides]
-    order = _cluster_order(np.nan_to_num(matrices).mean(axis=0))
+        names = tested_among(adata, genes, networks)
+    matrices = [_values(each, name, each.names.get_indexer(names)) for each, name, _ in sides]
+    order = cluster_order(np.nan_to_num(matrices).mean(axis=0))
     side = min(_side(len(names)), 6.5)
     with panels(ax, show, len(sides), size=(side + 0.5, side)) as axes:
-        for panel, values, (_, _, title) in zip(axes, matrices, sides, strict=True):
+        for panel, values, (network, _, title) in zip(axes, matrices, sides, strict=True):
             _draw(panel, values[np.ix_(order, order)], names[order])
             panel.set_title(title, parse_math=False)
-        _colour_bar(axes, _scale_label(first))
+            if is_change:
+                _mark_changes(panel, network, network.names.get_indexer(names[order]), max_padj)
+        _colour_bar(axes, _scale_label(networks[0]))
     return axes
+
+
+def _check(n_genes: int | None, max_padj: float) -> None:
+    require_number("max_padj", max_padj, 0, 1)
+    if n_genes is not None:
+        require_integer("n_genes", n_genes, 2)
 
 
 def _side(n_genes: int) -> float:
@@ -172,27 +201,49 @@ def _scale_label(network: StoredNetwork) -> str:
 
 
 def _evidence(network: StoredNetwork) -> Array:
-    """Return the largest absolute z of each gene, or −1 if it has no estimate."""
-    z = network["z"]
-    return np.where(
-        network.missing, -1, np.maximum(z.max(axis=1, initial=0), -z.min(axis=1, initial=0))
-    )
+    """Return the largest absolute z among each gene's edges, or −1 if it has no estimate.
 
-
-def _strongest(evidence: Array, modules: Array, n_genes: int | None) -> Array:
-    if n_genes is not None:
-        require_integer("n_genes", n_genes, 2)
-    turn = pd.Series(evidence).groupby(modules).rank("first", ascending=False)
-    return np.sort(np.lexsort((turn, modules < 0))[:n_genes])
+    Genes with no edge get under 1: more, the better they are measured. The largest z of such a gene
+    is noise, and choosing by it would fill the plot with extreme estimates.
+    """
+    figures = network.by_gene
+    if network.is_differential:
+        quality = np.minimum(figures["mean_reference"], figures["mean_group"])
+    else:
+        quality = figures["biological_share"]
+    evidence = pd.Series(quality).rank(pct=True).fillna(0).to_numpy(np.float64, copy=True)
+    rows, columns = network.edges(_KEPT_FDR)
+    for ends in (rows, columns):
+        np.maximum.at(evidence, ends, 1 + np.abs(network.at("z", rows, columns), dtype=np.float64))
+    return np.where(network.missing, -1, evidence)
 
 
 def _values(network: StoredNetwork, name: str, rows: Array) -> Array:
-    values, missing = network[name][np.ix_(rows, rows)], network.missing[rows]
+    """Return the values among some genes, with NaN for those without any, and for the row −1."""
+    is_estimate, missing = name == "estimate", network.missing[rows] | (rows < 0)
+    rows = np.maximum(rows, 0)
+    values = network.estimates(rows, rows) if is_estimate else network[name][np.ix_(rows, rows)]
     values[missing] = values[:, missing] = np.nan
     return values
 
 
-def _cluster_order(correlation: Array) -> Array:
+def _padj(network: StoredNetwork, rows: Array) -> Array:
+    padj = network.padj(network["z"][np.ix_(rows, rows)], rows[:, None], rows)
+    np.fill_diagonal(padj, 1)
+    return padj
+
+
+def _mark_changes(ax: "Axes", network: StoredNetwork, rows: Array, max_padj: float) -> None:
+    y, x = np.nonzero((_padj(network, rows) <= max_padj) & ~np.eye(len(rows), dtype=bool))
+    width = 0.25 * points_across(ax) / len(rows)
+    colours = np.where(np.abs(np.asarray(ax.images[-1].get_array())[y, x]) > 0.6, "white", "black")
+    ax.scatter(x, y, min(width, 5) ** 2, colours, linewidths=0, rasterized=len(x) > 5000)
+    found = f"Dots: {len(x) // 2:,} significant changes" if len(x) else "No significant change"
+    ax.set_xlabel(f"{found} at a false discovery rate of {max_padj:.3g}", fontsize=9)
+
+
+def cluster_order(correlation: Array) -> Array:
+    """Return the order of the leaves of average linkage, on similarities up to 2."""
     from scipy.cluster.hierarchy import leaves_list, linkage
     from scipy.spatial.distance import squareform
 
@@ -212,7 +263,7 @@ def _draw(ax: "Axes", values: Array, names: pd.Index) -> None:
     ax.imshow(
         values, cmap=colours, vmin=-1, vmax=1, interpolation_stage="rgba" if crowded else "data"
     )
-    size = min(0.8 * min(ax.bbox.size) * 72 / ax.figure.dpi / len(names), 10)
+    size = min(points_across(ax) / len(names), 10)
     shown = names.tolist() if size >= _SMALLEST_FONT else []
     ax.set_xticks(range(len(shown)), shown, rotation=90, fontsize=size, parse_math=False)
     ax.set_yticks(range(len(shown)), shown, fontsize=size, parse_math=False)
@@ -223,16 +274,3 @@ def _draw(ax: "Axes", values: Array, names: pd.Index) -> None:
 def _colour_bar(axes: "list[Axes]", label: str) -> None:
     ticks = [-1, -0.5, 0, 0.5, 1]
     axes[0].figure.colorbar(axes[0].images[-1], ax=axes, shrink=0.5, ticks=ticks, label=label)
-
-
-def _module_bars(ax: "Axes", modules: Modules, rows: Array) -> None:
-    bars = ax.inset_axes((1.005, 0, 0.025, 1), ylim=ax.get_ylim(), xlim=(0, 1))
-    bars.set_axis_off()
-    codes, starts, sizes = np.unique(modules.codes[rows], return_index=True, return_counts=True)
-    for code, start, size, colour in zip(
-        codes, starts, sizes, modules.colours(rows[starts]), strict=True
-    ):
-        if code >= 0:
-            bars.axhspan(start - 0.5, start + size - 0.5, color=colour, linewidth=0)
-            if size >= len(rows) / 65:
-                bars.text(1.3, start + (size - 1) / 2, modules.names[code], va="center", fontsize=8)

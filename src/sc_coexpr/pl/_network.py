@@ -9,20 +9,25 @@ import pandas as pd
 from anndata import AnnData
 
 from .._anndata.lazy import readable
-from .._anndata.names import require_integer
-from .._anndata.read.genes import known_names
+from .._anndata.names import require_integer, require_number
 from .._anndata.read.groups import title_of
 from .._anndata.store.stored import StoredNetwork
+from .._anndata.store.stored_groups import graph_of, tested_among
+from .._anndata.store.stored_modules import modules_for
 from .._runtime.types import Array
-from ..get import edges
+from .._runtime.workers import Workers
+from ..get._edges import edge_table
+from ..stats.modules.find import MIN_SIZE, RESOLUTION, find_modules
 from ._figure import panels
-from ._modules import Modules
+from ._modules import Modules, colours
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _EDGES_A_GENE = 3
 _MOST_NAMES = 60
+_GENES, _HUBS_A_MODULE = 30, 5
+_SIGNIFICANT = 0.05
 _EDGE_COLOURS = "#c44e52", "#4c72b0"
 
 
@@ -45,24 +50,92 @@ def _kept(pairs: Array, centres: list[str]) -> Array:
     return kept.to_numpy().reshape(-1, 2).any(axis=1)
 
 
-def _legend(ax: "Axes", z: Array, genes: Array, modules: Modules, is_differential: bool) -> None:
+def _legend(ax: "Axes", table: pd.DataFrame, modules: dict[int, str], is_change: bool) -> None:
     from matplotlib.lines import Line2D
 
-    signs = ("rose", "fell") if is_differential else ("positive", "negative")
+    signs, z = ("rose", "fell") if is_change else ("positive", "negative"), table["z"]
     handles = [
         Line2D([], [], color=colour, label=label)
         for colour, label, drawn in zip(_EDGE_COLOURS, signs, (z > 0, z < 0), strict=True)
         if drawn.any()
     ]
-    codes, firsts = np.unique(modules.codes[genes], return_index=True)
+    if (table["padj"] > _SIGNIFICANT).any():
+        handles.append(Line2D([], [], color="0.5", linestyle=":", label="not significant"))
     handles += [
-        Line2D([], [], color=colour, marker="o", linestyle="", label=modules.names[code])
-        for code, colour in zip(codes, modules.colours(genes[firsts]), strict=True)
-        if code >= 0
+        Line2D([], [], color=colour, marker="o", linestyle="", label=name)
+        for name, colour in zip(modules.values(), colours(modules), strict=True)
     ]
     ax.legend(
         handles=handles, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=8
     )
+
+
+def _best_connected(table: pd.DataFrame, centres: list[str], n_genes: int) -> pd.Index:
+    """Return the `centres`, and the genes with the most evidence over all their edges."""
+    ends = pd.concat([table["gene_1"], table["gene_2"]], ignore_index=True)
+    evidence = pd.Series(np.tile(table["z"].abs(), 2)).groupby(ends).sum()
+    return evidence.mask(evidence.index.isin(centres), np.inf).nlargest(n_genes).index
+
+
+def _by_springs(table: pd.DataFrame, names: pd.Index) -> Array:
+    import networkx as nx
+
+    graph = nx.from_pandas_edgelist(table, "gene_1", "gene_2")
+    graph.add_nodes_from(names)
+    # Parts that no edge joins would fly apart; a weak pull to one point keeps them in view.
+    graph.add_edges_from((0, name, {"weight": 0.15}) for name in names)
+    places = nx.spring_layout(
+        graph, k=2 / np.sqrt(len(names)), seed=0, iterations=200 if len(names) < 200 else 50
+    )
+    return np.array([complex(*places[name]) for name in names])
+
+
+def _in_rings(codes: Array) -> tuple[Array, Array]:
+    """Place each module's genes on a ring of radius 1, with the rings in staggered rows.
+
+    Returns the places as complex numbers, and the direction of each from its ring's centre.
+    """
+    modules, own, sizes = np.unique(codes, return_inverse=True, return_counts=True)
+    row, column = np.divmod(own, int(np.ceil(np.sqrt(len(modules)))))
+    turn = pd.Series(own).groupby(own).cumcount().to_numpy() / sizes[own]
+    outward = 1j * np.exp(-2j * np.pi * turn)
+    return 4.8 * (column + row % 2 / 2) - 3.7j * row + outward, outward
+
+
+def _draw_edges(ax: "Axes", table: pd.DataFrame, ends: Array, faint: Array, n_genes: int) -> None:
+    from matplotlib.collections import LineCollection
+
+    sure = (table["padj"] <= _SIGNIFICANT).to_numpy()
+    size = table["estimate"].abs().fillna(0).clip(upper=1).to_numpy() * sure
+    lines = LineCollection(
+        list(np.stack([ends.real, ends.imag], axis=2)),
+        colors=np.where(table["z"] > 0, *_EDGE_COLOURS).tolist(),
+        linewidths=0.5 + 1.8 * size * min(60 / n_genes, 1),
+        linestyles=np.where(sure, "-", ":").tolist(),
+        alpha=np.where(faint, 0.15, 0.5) if len(table) else None,
+    )
+    ax.add_collection(lines)
+
+
+def _name_genes(
+    ax: "Axes", names: pd.Index, places: Array, outward: Array, centres: list[str]
+) -> None:
+    from matplotlib.patheffects import withStroke
+
+    for name, place, way in zip(names, places, outward, strict=True):
+        ax.annotate(
+            name,
+            (place.real, place.imag),
+            (5 * way.real, 10 * way.imag),
+            textcoords="offset points",
+            ha="center" if abs(way.real) < 0.3 else "left" if way.real > 0 else "right",
+            va="center",
+            parse_math=False,
+            # Beside a ring there is room for about nine letters.
+            fontsize=8 if abs(way.real) < 0.3 else np.clip(72 / max(len(str(name)), 1), 4.5, 8),
+            fontweight="bold" if name in centres else "normal",
+            path_effects=[withStroke(linewidth=2, foreground="white")],
+        )
 
 
 def network(
@@ -72,26 +145,29 @@ def network(
     key: str = "coexpr",
     group: Any = None,
     gene_symbols: str | None = None,
-    n_genes: int = 30,
+    n_genes: int | None = None,
     max_padj: float = 0.05,
     modules: str | None = None,
     ax: "Axes | None" = None,
     show: bool | None = None,
 ) -> "Axes":
-    """Draw the hubs of a network, or one gene's neighbours.
+    """Draw the hubs of every module, or one gene's neighbours.
 
     Each gene keeps its three strongest edges to the others that are drawn: red if positive, blue if
-    negative, and wider for a larger estimate. Genes are coloured by module, and at most 60 named.
+    negative, and wider for a larger estimate. Genes are coloured by module. With a `max_padj` over
+    0.05, edges that are not significant at 0.05 are thin and dotted.
 
     Parameters
     ----------
     adata
         An object that :func:`sc_coexpr.tl.coexpression` has run on.
     gene
-        Draw this gene, or these, and their strongest neighbours. By default, the genes with the
-        most evidence over all their edges are drawn.
+        Draw this gene, or these, and their strongest neighbours. Listed genes that were not tested
+        are left out. By default, the hubs of every module are drawn; if none are stored, of those
+        that :func:`sc_coexpr.tl.gene_modules` would find. A network that has no modules shows the
+        genes with the most evidence over all their edges.
     n_genes
-        How many genes.
+        How many genes. By default 30, or five for each module if that is more.
     key, group, gene_symbols, max_padj
         As in :func:`sc_coexpr.get.edges`.
     modules, ax, show
@@ -108,71 +184,61 @@ def network(
     >>> scx.pl.network(adata, "CD79A", show=False).get_title()
     'Neighbours of CD79A'
     """
-    import networkx as nx
-    from matplotlib.collections import LineCollection
-    from matplotlib.patheffects import withStroke
-
-    require_integer("n_genes", n_genes, 2)
+    require_number("max_padj", max_padj, 0, 1)
+    if n_genes is not None:
+        require_integer("n_genes", n_genes, 2)
     adata = readable(adata, gene_symbols)
     stored = StoredNetwork(adata, key, group)
-    centres = [] if gene is None else known_names(adata, gene).tolist()
-    table = edges(adata, key=key, group=group, genes=centres or None, max_padj=max_padj)
-    if table.empty:
+    centres = [] if gene is None else tested_among(adata, gene, [stored]).tolist()
+    sets = modules_for(adata, modules, stored)
+    shows_hubs = not centres and not stored.is_differential and "target" not in stored.by_gene
+    if shows_hubs and modules is None and not sets:
+        with Workers() as workers:
+            sets = find_modules(graph_of(stored), RESOLUTION, MIN_SIZE, workers)
+    found = Modules(adata, stored, sets)
+    if shows_hubs := shows_hubs and bool((found.codes >= 0).any()):
+        # More than eight names do not fit round a module's ring.
+        usual = max(min(_GENES, 8 * len(sets)), _HUBS_A_MODULE * len(sets))
+        genes = found.in_turn(n_genes or usual, np.zeros(len(found.codes)))
+        names = stored.names[genes[found.codes[genes] >= 0]]
+    else:
+        table = edge_table(stored, pd.Index(centres) if centres else None, max_padj)
+        names = _best_connected(table, centres, n_genes or _GENES)
+    if (table := edge_table(stored, names, max_padj)).empty:
         raise ValueError(f"There is no edge to draw at max_padj={max_padj}.")
-    ends = pd.concat([table["gene_1"], table["gene_2"]], ignore_index=True)
-    evidence = pd.Series(np.tile(table["z"].abs(), 2)).groupby(ends).sum()
-    hubs = evidence.mask(evidence.index.isin(centres), np.inf).nlargest(n_genes).index
-    table = edges(adata, key=key, group=group, genes=hubs, max_padj=max_padj)
-    table = table[table["gene_1"].isin(hubs) & table["gene_2"].isin(hubs)]
+    table = table[table["gene_1"].isin(names) & table["gene_2"].isin(names)]
     table = table[_kept(table[["gene_1", "gene_2"]].to_numpy(), centres)]
+    codes = found.codes[stored.names.get_indexer(names)]
+    ends = np.column_stack([names.get_indexer(table[end]) for end in ("gene_1", "gene_2")])
 
-    graph = nx.from_pandas_edgelist(table, "gene_1", "gene_2")
-    graph.add_nodes_from(hubs)
-    # Parts that no edge joins would fly apart; a weak pull to one point keeps them in view.
-    graph.add_edges_from((0, name, {"weight": 0.15}) for name in hubs)
-    places = nx.spring_layout(
-        graph, k=2 / np.sqrt(len(hubs)), seed=0, iterations=200 if len(hubs) < 200 else 50
-    )
-    found, side = Modules(adata, stored, modules), float(np.clip(np.sqrt(len(hubs)), 4.5, 9))
-    with panels(ax, show, size=(side + 1.8, side)) as (ax,):
-        lines = LineCollection(
-            [(places[a], places[b]) for a, b in zip(table["gene_1"], table["gene_2"], strict=True)],
-            colors=np.where(table["z"] > 0, *_EDGE_COLOURS).tolist(),
-            linewidths=0.4 + 1.8 * table["estimate"].abs().fillna(0) * min(60 / len(hubs), 1),
-            alpha=0.45,
-        )
-        ax.add_collection(lines)
-        x, y = np.transpose([places[name] for name in hubs])
-        genes = stored.names.get_indexer(hubs)
-        colours = found.colours(genes)
-        _legend(ax, table["z"].to_numpy(), genes, found, stored.is_differential)
-        ax.scatter(
-            x,
-            y,
-            min(3000 / len(hubs), 110) + 4,
-            colours,
-            edgecolors="0.3",
-            linewidths=0.4,
-            zorder=2,
-        )
-        for name in hubs[_apart(x, y) if len(hubs) > _MOST_NAMES else slice(None)]:
-            ax.annotate(
-                name,
-                places[name],
-                (0, 6),
-                textcoords="offset points",
-                ha="center",
-                parse_math=False,
-                fontsize=8,
-                fontweight="bold" if name in centres else "normal",
-                path_effects=[withStroke(linewidth=2, foreground="white")],
-            )
+    if shows_hubs:
+        places, outward = _in_rings(codes)
+        size = 2.6 + 0.42 * np.ptp(places.real), 1.4 + 0.42 * np.ptp(places.imag)
+    else:
+        places, outward = _by_springs(table, names), np.full(len(names), 1j)
+        side = float(np.clip(np.sqrt(len(names)), 4.5, 9))
+        size = side + 1.8, side
+    crowded = len(names) > (10 * len(np.unique(codes)) if shows_hubs else _MOST_NAMES)
+    named = _apart(places.real, places.imag) if crowded else slice(None)
+    with panels(ax, show, size=(max(size[0], 4.5), max(size[1], 3))) as (ax,):
+        between = (codes[ends[:, 0]] != codes[ends[:, 1]]) & shows_hubs
+        _draw_edges(ax, table, places[ends], between, len(names))
+        area = min(3000 / len(names), 110) + 4 if crowded or not shows_hubs else 80
+        style: dict[str, Any] = {"edgecolors": "0.3", "linewidths": 0.4, "zorder": 2}
+        ax.scatter(places.real, places.imag, area, colours(codes), **style)
+        _name_genes(ax, names[named], places[named], outward[named], centres)
+        drawn = {code: found.names[code] for code in np.unique(codes[codes >= 0])}
+        _legend(ax, table, drawn, stored.is_differential)
         title = f"Neighbours of {textwrap.shorten(', '.join(centres), 40)}" if centres else "Hubs"
         if stored.is_differential:
             title += ": change from {reference} to {group}".format(**stored.params)
         ax.set_title(
             f"{title} in {title_of(stored.label)}" if stored.label else title, parse_math=False
         )
-        ax.margins(0.07)
+        if shows_hubs:
+            ax.set(xlim=(places.real.min() - 1.6, places.real.max() + 1.6), aspect="equal")
+            ax.set_ylim(places.imag.min() - 0.8, places.imag.max() + 0.8)
+        else:
+            ax.margins(0.07)
         ax.set_axis_off()
     return ax

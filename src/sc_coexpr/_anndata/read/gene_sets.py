@@ -8,12 +8,18 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from numpy.typing import ArrayLike
 
+from ..._runtime.workers import Workers
 from ...stats.modules.sets import GeneSet
 from .. import logger
 from ..lazy import readable
 from ..names import Message, listing, require_columns, require_unique
+from ..store.network import is_network
+from ..store.stored_groups import StoredNetworks
 from ..store.stored_modules import StoredModules
+from .counts import Counts, read_counts
+from .depth import Depth, parameter_of, read_depth
 from .groups import Label, label_of, title_of, warn_of_skipped
 
 Modules: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Mapping[Any, Iterable[str]]
@@ -158,3 +164,25 @@ def read_gene_sets(
     what = "no gene" if min_size == 1 else f"under {min_size} genes"
     warn_of_skipped(f"gene sets with {what} in the data", small)
     return found._replace(sets=kept)
+
+
+def read_counts_for(
+    adata: AnnData,
+    params: Mapping[str, Any],
+    layer: str | None,
+    use_raw: bool | None,
+    depth: str | ArrayLike | None,
+    workers: Workers,
+) -> tuple[Counts, Depth]:
+    """Return the counts and depth that the user names, or else those in the modules' `params`."""
+    theirs = params.get("layer"), bool(params.get("use_raw"))
+    if layer is None and not use_raw:
+        layer, use_raw = theirs[0], use_raw is None and theirs[1]
+    counts = read_counts(adata, layer, workers, use_raw=bool(use_raw))
+    if params and depth is None and (layer, bool(use_raw)) == theirs:
+        if is_network(adata.uns.get(params["key"])):
+            network = next(iter(StoredNetworks(adata, params["key"])))
+            if network.params["depth"] == params["depth"]:
+                return counts, network.read_depth(None, counts, bool(use_raw), workers)
+        depth = parameter_of(params["depth"], adata)
+    return counts, read_depth(adata, depth, counts, workers)

@@ -40,29 +40,38 @@ def title_of(label: Label) -> str:
     return ", ".join(label)
 
 
-def _as_in_column(obs: pd.DataFrame, name: str | None, texts: Sequence[str]) -> list[Any]:
-    """Return the values of a column that `texts` stand for, even those whose cells are gone."""
-    if name not in obs:
-        return list(texts)
-    values = pd.Categorical(obs[name]).categories
-    known = {label_of([value])[0]: value for value in values}
+def _typed(texts: Sequence[str], kind: str, known: Iterable[Any] = ()) -> list[Any]:
+    """Return the `known` values that `texts` stand for, or else values of numpy's `kind`."""
+    values = {label_of([value])[0]: value for value in known}
     readers: dict[str, Any] = {"b": "True".__eq__, "i": int, "u": int, "f": float}
-    read = readers.get(values.dtype.kind, str)
     try:
-        return [known[text] if text in known else read(text) for text in texts]
+        return [values[text] if text in values else readers.get(kind, str)(text) for text in texts]
     except ValueError:  # The column holds something else by now.
         return list(texts)
 
 
-def group_values(adata: AnnData, groupby: Any, labels: Sequence[Label]) -> dict[Label, Any]:
-    """Return each label as it is in the `groupby` columns: a value, or a tuple of several."""
-    names = [] if groupby is None else [str(name) for name in groupby]
-    columns = [
-        _as_in_column(adata.obs, names[k] if names else None, texts)
-        for k, texts in enumerate(zip(*labels, strict=True))
-    ]
+def kinds_of(groups: Mapping[Label, Any]) -> str:
+    """Return a letter for the type of each part of the groups' values, for `group_values`."""
+    rows = [value if isinstance(value, tuple) else (value,) for value in groups.values()]
+    return "".join(pd.Index(part).dtype.kind for part in zip(*rows, strict=True))
+
+
+def group_values(
+    adata: AnnData, groupby: Any, labels: Sequence[Label], kinds: str = ""
+) -> dict[Label, Any]:
+    """Return each label as it is in the `groupby` columns: a value, or a tuple of several.
+
+    Without such columns, the labels get the types of `kinds`, or stay text.
+    """
+    names, columns = [] if groupby is None else np.ravel(groupby).tolist(), []
+    for k, texts in enumerate(zip(*labels, strict=True)):
+        if k < len(names) and names[k] in adata.obs:
+            known = pd.Categorical(adata.obs[names[k]]).categories
+            columns.append(_typed(texts, known.dtype.kind, known))
+        else:
+            columns.append(_typed(texts, kinds[k : k + 1]))
     values = columns[0] if len(columns) == 1 else zip(*columns, strict=True)
-    return dict(zip(labels, values, strict=False))
+    return dict(zip(labels, values, strict=True))
 
 
 def group_column(groups: Mapping[Label, Any], labels: Sequence[Label]) -> pd.Index:

@@ -15,7 +15,7 @@ from anndata import AnnData
 from ..._runtime.types import Array
 from ...stats.modules.sets import GeneSet
 from ..lazy import loaded, readable
-from ..read.groups import Label, group_column, label_of
+from ..read.groups import Label, group_column, kinds_of, label_of
 from .layout.modules import MODULES, SCORES, ModuleSlots, scores_slot
 from .slots import Claim, is_entry, require_all_cells
 from .stored_modules import StoredModules, chosen_groups
@@ -69,10 +69,22 @@ def write_modules(
 
 
 def write_scores(
-    adata: AnnData, claim: Claim, sets: Sequence[GeneSet], scores: Array, params: Mapping[str, Any]
+    adata: AnnData,
+    claim: Claim,
+    sets: Sequence[GeneSet],
+    groups: Mapping[Label, Any],
+    scores: Array,
+    params: Mapping[str, Any],
 ) -> None:
-    """Store the cells' scores for gene sets."""
-    entry = _entry(sets, list(dict.fromkeys(each.group for each in sets)), params)
+    """Store the cells' scores for gene sets, whose `groups` may be those of other data."""
+    if len(set(map(len, groups))) > 1:
+        raise ValueError("The groups of the gene sets mix tuples of different lengths.")
+    entry = _entry(sets, list(groups), params) | {
+        "n_genes": np.array([len(each.genes) for each in sets], int),
+        "n_missing": np.array([each.n_missing for each in sets], int),
+    }
+    if groups:
+        entry["group_kinds"] = kinds_of(groups)
     claim.write(adata, {scores_slot(claim.key): scores}, entry, scores)
 
 
@@ -93,3 +105,17 @@ def read_scores(adata: AnnData, key: str, group: Any = None) -> pd.DataFrame:
         own = group_column(groups, [label_of(entry["groups"][k]) for k in group_of])
         columns = pd.MultiIndex.from_arrays([own, columns], names=["group", "module"])
     return pd.DataFrame(np.asarray(slot.read(adata))[:, chosen], adata.obs_names, columns)
+
+
+def scores_of(adata: AnnData, modules: StoredModules, label: Label) -> Array:
+    """Return every cell's scores for the modules that one group still has."""
+    scores, names = (
+        read_scores(adata, modules.key, label or None),
+        [s.name for s in modules.of(label)],
+    )
+    if not set(names) <= set(scores.columns):
+        raise ValueError(
+            f"The modules in var[{modules.key!r}] were renamed, so their scores cannot be told. "
+            f"Give them the same names in uns[{modules.key!r}]['names']."
+        )
+    return scores[names].to_numpy()

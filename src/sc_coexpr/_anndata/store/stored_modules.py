@@ -1,6 +1,7 @@
 """Reading modules back from an AnnData; `modules` says how they are laid out."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,11 @@ from ..._runtime.types import Array
 from ...stats.modules.sets import GeneSet
 from ..lazy import loaded, readable
 from ..names import unknown
-from ..read.groups import Label, group_values, label_of, title_of
+from ..read.groups import Label, group_values, label_of, read_groups, title_of
 from .layout.modules import MODULES, ModuleSlots
+from .network import is_network
 from .slots import is_entry, joined, require_all_cells
-from .stored import StoredNetwork, stored_fingerprints
+from .stored import StoredNetwork, stored_fingerprints, stored_groups
 
 
 def chosen_groups(
@@ -29,7 +31,9 @@ def chosen_groups(
             raise ValueError(f"{key!r} is not by group, and is not of group {group!r}.")
         return {(): 0}, {}
     places = {label_of(row): k for k, row in enumerate(entry["groups"])}
-    values = group_values(adata, entry["params"].get("groupby"), list(places))
+    values = group_values(
+        adata, entry["params"].get("groupby"), list(places), entry.get("group_kinds", "")
+    )
     if group is None:
         return places, values
     if (label := label_of(group)) not in places:
@@ -94,44 +98,82 @@ class StoredModules:
         """Return the modules of one of `labels`."""
         return [each for each in self.sets if each.group == label]
 
-    def tested(self, label: Label) -> Array:
-        """Flag the genes among which the modules of one of `labels` were sought."""
+    @cached_property
+    def _tested(self) -> Array:
         if self._slots.tested.is_in(self._adata):
-            return np.asarray(self._slots.tested.read(self._adata))[:, self._places[label]] == 1
-        flags = np.zeros(self._adata.n_vars, bool)
-        flags[self.networks(label)[0].genes] = True
+            return np.asarray(self._slots.tested.read(self._adata)) == 1
+        flags = np.zeros(self._codes.shape, bool)
+        for label, place in self._places.items():
+            for network in self.networks(label):
+                flags[network.genes, place] = True
         return flags
 
-    def networks(self, label: Label) -> list[StoredNetwork]:
-        """Return the network that the modules of `label` come from; for a consensus, several."""
-        key, title = self.params["key"], self.params.get("group")
-        if label:
-            return [StoredNetwork(self._adata, key, label)]
+    def tested(self, label: Label) -> Array:
+        """Flag the genes among which the modules of one of `labels` were sought."""
+        return self._tested[:, self._places[label]]
+
+    @cached_property
+    def network_params(self) -> Mapping[str, Any]:
+        """The parameters of the modules' network; none if that has been deleted."""
+        entry = self._adata.uns.get(self.params["key"])
+        return loaded(entry["params"]) if is_network(entry) else {}
+
+    @property
+    def groupby(self) -> list[str]:
+        """The columns of `obs` that the modules' network was grouped by."""
+        names = self.params.get("groupby", self.network_params.get("groupby"))
+        return [] if names is None else [str(name) for name in names]
+
+    @cached_property
+    def cells(self) -> dict[Label, Array]:
+        """The cells of every group of the modules' network."""
+        return read_groups(self._adata, self.groupby)
+
+    def _sources(self, label: Label, known: Iterable[Label]) -> list[Label]:
+        """Return the group that the modules of `label` come from; for a consensus, several."""
         if "consensus_of" in self.params:
-            return [StoredNetwork(self._adata, key, row) for row in self.params["consensus_of"]]
-        stored = loaded(self._adata.uns.get(key, {}).get("groups", []))
-        own = next((row for row in stored if title_of(label_of(row)) == title), None)
-        return [StoredNetwork(self._adata, key, own)]
+            return [label_of(row) for row in self.params["consensus_of"]]
+        if title := self.params.get("group"):
+            return [each for each in known if title_of(each) == title]
+        return [label]
+
+    def cells_of(self, label: Label) -> Array:
+        """Return the cells that the modules of one of `labels` were found in."""
+        own = [self.cells[each] for each in self._sources(label, self.cells) if each in self.cells]
+        return np.concatenate([np.empty(0, np.intp), *own])
+
+    def networks(self, label: Label) -> list[StoredNetwork]:
+        """Return the networks that the modules of one of `labels` were found in."""
+        adata, key = self._adata, self.params["key"]
+        sources = self._sources(label, stored_groups(adata, key)) or [()]
+        return [StoredNetwork(adata, key, each or None) for each in sources]
 
 
-def modules_found_in(adata: AnnData, key: str, network: StoredNetwork) -> list[GeneSet]:
-    """Return the modules under `key` if they come from `network`, and not from an earlier one."""
+def _were_found_in(adata: AnnData, key: str, network: StoredNetwork) -> bool:
+    """Tell whether the modules under `key` come from `network`, and not from an earlier one."""
     if not is_entry(entry := adata.uns.get(key), MODULES):
-        return []
+        return False
     params, by_group = loaded(entry.get("params", {})), "groups" in entry
     # Files that were saved by 0.1 have no fingerprint.
-    is_own = (
+    return (
         params.get("key") == network.key
         and network.fingerprint in np.ravel(params.get("network", network.fingerprint))
         and (by_group or params.get("group") == (title_of(network.label) or None))
         and ModuleSlots.of(key, by_group=by_group).labels.is_in(readable(adata))
     )
-    return modules_for(adata, key, network) if is_own else []
 
 
-def modules_for(adata: AnnData, key: str, network: StoredNetwork) -> list[GeneSet]:
-    """Return the modules under `key`; if they are by group, those of the network's group."""
-    modules = StoredModules(adata, key)
-    if modules.groups and network.label not in modules.groups:
-        raise ValueError(f"The modules {key!r} are by group, and this network is of none of them.")
-    return modules.of(network.label if modules.groups else ())
+def modules_for(adata: AnnData, key: str | None, network: StoredNetwork) -> list[GeneSet]:
+    """Return the modules under `key`; if they are by group, those of the network's group.
+
+    With no `key`, they are those under the default one, if they were found in this very network.
+    """
+    if key is None:
+        key = "module"
+        if not _were_found_in(adata, key, network):
+            return []
+    if not (is_entry(entry := adata.uns.get(key), MODULES) and "groups" in entry):
+        return StoredModules(adata, key).sets
+    if not network.label:
+        raise ValueError(f"The modules {key!r} are by group, and network {network.key!r} is not.")
+    return StoredModules(adata, key, network.label).sets

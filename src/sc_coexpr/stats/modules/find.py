@@ -1,99 +1,121 @@
-"""Modules of co-expressed genes, from the evidence for each pair."""
+"""Modules of co-expressed genes, from a network's edges and estimates.
+
+Edges say which genes belong together, and estimates say how strongly. Clusters of edges give
+*cores*. Each gene then joins the core that it is most strongly tied to, if it has an edge to it.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
-from ..._runtime.blas import one_blas_thread, product
+from ..._runtime.blas import one_blas_thread
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
+from .cores import find_cores
+from .graph import Graph
+from .sets import GeneSet
 
-_LEAST_DENSITY = 0.25
+MIN_SIZE, RESOLUTION = 5, 0.8
+"""The defaults of `tl.gene_modules`."""
+_GENES_A_ROUND = 1000
+"""Clustering takes cubic time, so the genes go through it in rounds, best evidence first. Those
+that a core has taken by then need no turn."""
+_VOTERS = 30
+"""A core's best-connected genes stand for it. More add little to a mean, and are noisier."""
 _LEAST_LOADING = 0.2
+"""Below this, a module explains under 4% of a gene's variance, however significant that is."""
+_SAME = 0.85
+"""Two cores are one programme if what they share correlates this well. Distinct ones that rise in
+the same cells, such as mitochondrial and ambient RNA in damaged nuclei, reach 0.8."""
 
 
-def _cut_tree(weights: Array, resolution: float, min_size: int, workers: Workers) -> list[Array]:
-    """Cluster genes by the cosine of their weights; cut the tree where modularity is highest.
+class _Core(NamedTuple):
+    """A core, and how every gene of the network is tied to it."""
 
-    Joining two clusters must also pay as if a share of their pairs were edges of the least weight,
-    so that stray edges do not string modules together.
+    genes: Array
+    voters: Array
+    votes: Array
+    """The weight of each of the voters. They add up to 1."""
+    loading: Array
+    strength: Array
+
+
+def _tie_to(graph: Graph, genes: Array) -> _Core:
+    """Return the core of these `genes`, each of which votes with its summed z to the others.
+
+    A gene's loading is its correlation with what the core shares: its mean estimate with the core,
+    over the root of the mean estimate within it. Its strength is that times e / (e + 2), where e is
+    the z of its edges to the core, taken together. So a gene that the data say little about does
+    not lead, and one with no edge has no strength.
     """
-    from scipy.cluster.hierarchy import linkage
-    from scipy.spatial.distance import squareform
+    edges, n_genes = graph.edges[genes], len(graph.genes)
+    degree = edges.sum(axis=0)[genes]
+    best = np.argsort(-degree, kind="stable")[:_VOTERS]
+    voters, votes = genes[best], np.zeros(n_genes)
+    votes[voters] = degree[best] / degree[best].sum()
 
-    n_genes, degree = len(weights), weights.sum(axis=1, dtype=np.float64)
-    profiles = weights + np.diag(weights.max(axis=1))
-    profiles /= np.linalg.norm(profiles, axis=1)[:, None]
-    distance = np.maximum(1 - squareform(product(profiles, profiles.T, workers), checks=False), 0)
-    merges = workers.wait_for(lambda: linkage(distance, "average"))[:, :2].astype(np.intp)
+    estimates = graph.estimates(voters, np.arange(n_genes))
+    estimates[np.arange(len(voters)), voters] = 0
+    mean = votes[voters] @ estimates / (1 - votes)
+    within = np.average(mean, weights=votes * (1 - votes))
+    loading = np.minimum(mean / np.sqrt(within), 1) if within >= _LEAST_LOADING**2 else 0 * mean
 
-    floor = _LEAST_DENSITY * weights[weights > 0].min()
-
-    # For each node: its genes, its worth as one cluster, and the best way to cut it.
-    members = [np.array([gene]) for gene in range(n_genes)]
-    whole, best, cuts = [0.0] * n_genes, [0.0] * n_genes, [[gene] for gene in range(n_genes)]
-    for node, (a, b) in enumerate(merges, n_genes):
-        expected = degree[members[a]].sum() * degree[members[b]].sum() / degree.sum()
-        toll = floor * len(members[a]) * len(members[b])
-        between = weights[np.ix_(members[a], members[b])].sum(dtype=np.float64)
-        members.append(np.concatenate([members[a], members[b]]))
-        whole.append(whole[a] + whole[b] + between - max(resolution * expected, toll))
-        best.append(max(whole[node], best[a] + best[b]))
-        cuts.append([node] if whole[node] > best[a] + best[b] else cuts[a] + cuts[b])
-    return [members[node] for node in cuts[-1] if len(members[node]) >= min_size]
-
-
-def _association(matrix: Array, votes: Array, workers: Workers) -> tuple[Array, Array]:
-    """Return each gene's sum over each module's other genes, and each module's over its pairs."""
-    sums = product(matrix, votes, workers) - matrix.diagonal()[:, None] * votes
-    return sums, (sums * votes).sum(axis=0)
-
-
-def find_modules(
-    estimate: Array,
-    z: Array,
-    is_edge: Array,
-    n_cells: int,
-    resolution: float,
-    min_size: int,
-    workers: Workers,
-) -> tuple[Array, Array]:
-    """Return each gene's module, by falling size and −1 for none, and its strength of membership.
-
-    Cores come from `_cut_tree`, on the z of the positive edges. Then each gene joins the core with
-    which its summed z is highest, if that sum is significant over all genes and cores and its
-    loading is at least 0.2. That is the gene's mean estimate with the core, over the root of the
-    mean estimate within the core: its correlation with what the core shares. The strength is the
-    loading less 1.96 standard errors, so that noisy genes do not lead a module.
-    """
-    labels, strength = np.full(len(z), -1), np.full(len(z), np.nan)
-    is_edge = is_edge & (z > 0)
-    linked = np.flatnonzero(np.count_nonzero(is_edge, axis=1) >= 2)
-    within = np.ix_(linked, linked)
-    if np.count_nonzero(alive := is_edge[within].any(axis=1)) < min_size:
-        return labels, strength
-    linked = linked[alive]
-    within = np.ix_(linked, linked)
-    with one_blas_thread():
-        cores = _cut_tree(z[within] * is_edge[within], resolution, min_size, workers)
-        if not cores:
-            return labels, strength
-        # A core gene's vote is its evidence for the rest of the core.
-        votes = np.zeros((len(z), len(cores)), np.float32)
-        for module, core in enumerate(cores):
-            genes = linked[core]
-            votes[genes, module] = np.maximum(z[np.ix_(genes, genes)].mean(axis=1), 1e-3)
-        z_sums, z_within = _association(z, votes, workers)
-        r_sums, r_within = _association(estimate, votes, workers)
-    total, squares = votes.sum(axis=0), (votes**2).sum(axis=0)
+    sums = degree @ edges
     # Two genes' z with a third are correlated as their own scores are: by about z / √n.
-    evidence = z_sums / np.sqrt(squares + np.maximum(z_within, 0) / np.sqrt(n_cells))
-    loading = r_sums / (total - votes) / np.sqrt(np.maximum(r_within / (total**2 - squares), 1e-6))
-    best, genes = evidence.argmax(axis=1), np.arange(len(z))
-    joins = evidence[genes, best] > -ndtri(0.05 / evidence.size)
-    joins &= loading[genes, best] >= _LEAST_LOADING
-    sizes = np.bincount(best[joins], minlength=len(cores))
-    joins &= sizes[best] >= min_size
-    labels[joins] = np.argsort(np.argsort(-sizes, kind="stable"))[best[joins]]
-    own = genes[joins], best[joins]
-    strength[joins] = np.minimum(loading[own], 1) * (1 - 1.96 / evidence[own])
-    return labels, strength
+    evidence = sums / np.sqrt(degree @ degree + sums[genes] @ degree / np.sqrt(graph.n_cells))
+    strength = loading * evidence / (evidence + 2) * (loading >= _LEAST_LOADING)
+    return _Core(genes, voters, votes[voters], loading.astype(np.float32), strength)
+
+
+def _merged(graph: Graph, cores: list[_Core], least: float) -> list[_Core]:
+    """Join the cores whose shared parts correlate by `least` or more, the closest first.
+
+    Where edges are scarce, those of one programme fall into several clusters.
+    """
+    while len(cores := [core for core in cores if core.strength.any()]) > 1:
+        loadings = np.array([core.loading for core in cores])
+        cross = np.array([loadings[:, core.voters] @ core.votes for core in cores])
+        alike = cross / cross.diagonal()[:, None]
+        alike = np.triu(alike + alike.T, 1) / 2
+        first, second = divmod(int(alike.argmax()), len(cores))
+        if alike[first, second] < least:
+            break
+        cores[first] = _tie_to(graph, np.union1d(cores[first].genes, cores.pop(second).genes))
+    return cores
+
+
+def _members(cores: list[_Core], min_size: int) -> list[tuple[Array, Array]]:
+    """Return each module's genes and their strengths. Modules that are too small give theirs up."""
+    while cores:
+        strengths = np.array([core.strength for core in cores])
+        labels = np.where(strengths.any(axis=0), strengths.argmax(axis=0), -1)
+        genes = [np.flatnonzero(labels == k) for k in range(len(cores))]
+        if (smallest := min(map(len, genes))) >= min_size:
+            return [(own, strength[own]) for own, strength in zip(genes, strengths, strict=True)]
+        cores = [core for core, own in zip(cores, genes, strict=True) if len(own) > smallest]
+    return []
+
+
+def _cores(graph: Graph, resolution: float, workers: Workers) -> list[_Core]:
+    edges = graph.edges
+    by_evidence = np.argsort(-edges.max(axis=1).toarray().ravel(), kind="stable")
+    waiting = by_evidence[np.diff(edges.indptr)[by_evidence] >= 2]
+    cores: list[_Core] = []
+    while len(waiting):
+        turn, waiting = np.sort(waiting[:_GENES_A_ROUND]), waiting[_GENES_A_ROUND:]
+        for genes in find_cores(edges, turn, resolution, workers):
+            cores.append(_tie_to(graph, genes))
+            waiting = waiting[cores[-1].strength[waiting] == 0]
+    # Whoever asks for a resolution over 1 wants the parts of a programme.
+    return _merged(graph, cores, 1 - (1 - _SAME) / max(resolution, 1))
+
+
+def find_modules(graph: Graph, resolution: float, min_size: int, workers: Workers) -> list[GeneSet]:
+    """Return the modules M1, M2, ... by falling size, with their genes' strengths as weights."""
+    with one_blas_thread():
+        cores = _cores(graph, resolution, workers) if graph.edges.nnz else []
+    modules = sorted(_members(cores, min_size), key=lambda module: -len(module[0]))
+    return [
+        GeneSet(f"M{number}", graph.genes[genes], strength)
+        for number, (genes, strength) in enumerate(modules, 1)
+    ]
