@@ -194,6 +194,7 @@ def test_results_of_release_0_2_are_read(old):
 def test_results_of_release_0_2_are_ours(old):
     assert scx.tl.null_dataset(old, 10, n_genes=5).n_obs == 20
     old.obs["arm"], old.var["coexpr_target"] = np.arange(90) % 2, "mine"
+    old.obs["total_counts"] = 1000 + np.arange(90) % 7 * 10
     run_all(old, ["plain", "modules", "margins", "thin", "design"])
     scx.tl.coexpression(old, key_added="grouped")
     scx.tl.inject_de_signal(old, design=old.obs[["arm"]], key_added="own")
@@ -226,6 +227,7 @@ def test_joined_genes_have_no_network_until_it_is_computed(merge, uns_merge):
     for each in (both, paired):
         with pytest.raises(ValueError, match=r"Compute it again|Run scx"):
             scx.get.edges(each)
+    both.obs["total_counts"] = adata.obs["depth"]
     assert scx.get.matrix(run_all(both, ["plain"])).shape == (14, 14)
 
 

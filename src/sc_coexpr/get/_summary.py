@@ -46,7 +46,11 @@ _FEW_CELLS = 0.06
 """Half the share of cells that carry a score which is normal."""
 _MUCH = 1 / 3
 """Donors or depth that explain this share of a score's variance get a note."""
-_OF_ANY_TYPE = ("explained_by", "explained_level", "highest_in")
+_TYPES = {
+    **dict.fromkeys(["n_cells", "n_donors"], "Int64"),
+    **dict.fromkeys(["explained_by", "explained_level", "highest_in"], "object"),
+}
+"""For the columns whose type would otherwise depend on whether a value is missing."""
 _COLUMNS = [
     *("module", "n_genes", "hubs", "coherence", "ribosomal_share", "mitochondrial_share"),
     *("depth_correlation", "n_cells", "cell_share", "n_donors", "top_donor_share"),
@@ -241,5 +245,5 @@ def module_summary(
             columns |= _elsewhere(everywhere, own, cells, groups) if groups else {}
         table = pd.DataFrame(columns)
         table["note"] = [_note(row) for row in table.to_dict("records")]
-        tables[label] = table.reindex(columns=_COLUMNS).astype(dict.fromkeys(_OF_ANY_TYPE, object))
+        tables[label] = table.reindex(columns=_COLUMNS).astype(_TYPES)
     return stack_groups(tables, modules.groups)

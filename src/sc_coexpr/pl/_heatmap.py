@@ -15,6 +15,7 @@ from .._anndata.store.stored_groups import StoredNetworks, tested_among
 from .._anndata.store.stored_modules import modules_for
 from .._runtime.types import Array
 from ..stats._estimators import ESTIMATORS
+from ..stats.network.fdr import KEPT_FDR
 from ._figure import panels, points_across
 from ._modules import Modules
 
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _SMALLEST_FONT = 4.5
-_KEPT_FDR = 0.1
-"""Every network has its pairs up to this false discovery rate."""
 
 
 def heatmap(
@@ -212,7 +211,7 @@ def _evidence(network: StoredNetwork) -> Array:
     else:
         quality = figures["biological_share"]
     evidence = pd.Series(quality).rank(pct=True).fillna(0).to_numpy(np.float64, copy=True)
-    rows, columns = network.edges(_KEPT_FDR)
+    rows, columns = network.edges(KEPT_FDR)
     for ends in (rows, columns):
         np.maximum.at(evidence, ends, 1 + np.abs(network.at("z", rows, columns), dtype=np.float64))
     return np.where(network.missing, -1, evidence)
