@@ -1,133 +1,93 @@
 """What a condition changes in a network, with the donor as the unit of replication."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
 from .._anndata import logger
 from .._anndata.lazy import updatable, writable
-from .._anndata.names import listing, require, require_unique, unknown
+from .._anndata.names import require_unique
 from .._anndata.read.counts import read_counts
 from .._anndata.read.depth import read_depth
-from .._anndata.read.groups import (
-    Label,
-    label_of,
-    read_groups,
-    require_shared_values,
-    title_of,
-    warn_of_skipped,
-)
-from .._anndata.read.selection import (
-    MIN_CELLS,
-    MaskVar,
-    allowed_genes,
-    cells_with_depth,
-    gene_levels,
-    make_design,
-    recorded_mask,
-    top_genes,
-)
+from .._anndata.read.groups import Columns, Label, column_names, title_of, warn_of_skipped
+from .._anndata.read.sample_cells import ScreenedSamples, Source
+from .._anndata.read.samples import Study, Test
+from .._anndata.read.selection import MaskVar, allowed_genes, recorded_mask, top_genes
 from .._anndata.store.network import PackedNetwork, check_size, claim_networks, write_networks
 from .._counts.bands import arrange
 from .._runtime.types import Array
 from .._runtime.workers import Workers
-from ..stats.cscore.differential import differential
-from ..stats.network.covariates import Covariates
-
-_MIN_DONORS = 3
-_SIDES = ("reference", "group")
-
-
-def _conditions(adata: AnnData, groupby: str, reference: Any, group: Any) -> dict[Label, Array]:
-    """Return the cells of the reference, and then of the group."""
-    require("obs column", groupby, adata.obs.columns)
-    levels = read_groups(adata, groupby)
-    for name, value in (("reference", reference), ("group", group)):
-        if (value is not None or name == "reference") and label_of(value) not in levels:
-            raise unknown(name, value, map(title_of, levels))
-    others = [label for label in levels if label != label_of(reference)]
-    if group is not None:
-        others = [label for label in others if label == label_of(group)]
-    if len(others) != 1:
-        raise ValueError(
-            f"One level of obs[{groupby!r}] must be compared with the reference, not "
-            f"{len(others)}. Name it as group; the levels are {listing(map(title_of, levels))}."
-        )
-    return {label: levels[label] for label in (label_of(reference), *others)}
-
-
-def _replicated(
-    conditions: dict[Label, Array], donors: pd.Categorical, sample_key: str
-) -> tuple[list[Array], list[str]]:
-    """Return each condition's cells, less those of too small samples, and those samples."""
-    kept, skipped = [], []
-    for label, cells in conditions.items():
-        if n_missing := np.sum(donors.codes[cells] < 0):
-            raise ValueError(
-                f"obs[{sample_key!r}] is missing for {n_missing:,} cells. Drop them first."
-            )
-        sizes = np.bincount(donors.codes[cells])
-        small = np.flatnonzero((sizes > 0) & (sizes < MIN_CELLS))
-        skipped += [
-            f"{donors.categories[d]} in {title_of(label)} ({sizes[d]} cells)" for d in small
-        ]
-        if (n_donors := np.sum(sizes >= MIN_CELLS)) < _MIN_DONORS:
-            raise ValueError(
-                f"Too little replication: in {title_of(label)!r}, {n_donors} values of "
-                f"{sample_key!r} have at least {MIN_CELLS} cells, and {_MIN_DONORS} must. Cells of "
-                "one donor are not replicates, so a change could not be told from a difference "
-                "between donors."
-            )
-        kept.append(cells[sizes[donors.codes[cells]] >= MIN_CELLS])
-    return kept, skipped
+from ..stats.cscore.estimator import CSCORE
+from ..stats.donors.network import SIDES, differential_network
+from ..stats.donors.pairs import pair_changes
+from ..stats.network.estimator import estimate_network
+from ..stats.network.finish import Network, Options
 
 
 def differential_coexpression(
     adata: AnnData,
     groupby: str,
     *,
-    reference: Any,
+    reference: Any = None,
     sample_key: str,
     group: Any = None,
+    covariates: Columns = None,
+    within: Columns = None,
     layer: str | None = None,
     use_raw: bool = False,
     mask_var: MaskVar = None,
     gene_symbols: str | None = None,
     n_top_genes: int | None = 5000,
     depth: str | ArrayLike | None = None,
+    correct_depth: bool = True,
     key_added: str = "diff_coexpr",
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> AnnData | None:
-    """Find the pairs of genes whose CS-CORE correlation differs between two conditions.
+    """Find the pairs of genes whose correlation differs between conditions, or follows a trait.
 
-    Run it on one cell type. The unit of replication is the donor: one that occurs in both
-    conditions is paired with itself, so paired, unpaired and partly paired designs all work. Each
-    condition needs 3 donors of at least 10 cells; smaller samples are skipped, with a warning.
+    Run it on one cell type, or with `within`. The unit of replication is the donor: one that occurs
+    in both conditions is paired with itself, so paired, unpaired and partly paired designs all work.
+    Each condition needs 3 donors of at least 10 cells, and a trait 5; smaller samples are skipped,
+    with a warning. With few donors, :func:`differential_modules` has far more power.
 
     Parameters
     ----------
     adata
-        Cells by genes, with raw counts in `X` or in `layer`.
+        Cells by genes, with raw counts in `X`, in `layer` or in `.raw`.
     groupby
-        The column of `obs` that holds the condition.
-    reference, group
-        The two conditions. `group` is needed only if there are more than two.
+        The column of `obs` that holds the condition, or a numeric trait such as age or dose.
+    reference
+        The condition that each other one is compared with. Leave it out for a trait.
     sample_key
         The column of `obs` that holds the donor, or other biological replicate.
-    layer, use_raw, mask_var, gene_symbols, n_top_genes, depth, key_added, n_jobs, copy
-        As in :func:`coexpression`. Genes are chosen over both conditions.
+    group
+        Compare only this condition with the reference.
+    covariates
+        Columns of `obs` with one value for each sample, such as sex, age or batch, for which the
+        test is adjusted.
+    within
+        Columns of `obs`, such as the cell type. Each of their groups gets its own genes and tests.
+    layer, use_raw, mask_var, gene_symbols, n_top_genes, depth, correct_depth
+        As in :func:`coexpression`. Genes are chosen over all conditions.
+    key_added, n_jobs, copy
+        As in :func:`coexpression`.
 
     Returns
     -------
     None, or the copy. The result is stored as :func:`coexpression` stores its own, so the getters
-    read it with ``key="diff_coexpr"``. The estimate is group minus reference, and undefined for a
-    gene that one condition never detects. :func:`sc_coexpr.get.edges` also shows each condition's
-    correlation, and both genes' mean counts in each. ``uns["diff_coexpr"]["params"]["design"]``
-    says whether the design was paired.
+    read it with ``key="diff_coexpr"``. With `within` or several comparisons it is by group: the
+    label is the value of `within`, then the condition if there are several.
+
+    :func:`sc_coexpr.get.edges` shows `corr_reference` and `corr_group`, which are what
+    ``coexpression(covariates=sample_key)`` gives on each condition's cells, and their difference as
+    the estimate. For a trait, they are of the samples up to its median and above it. These describe
+    the cells as they are; `z` and the p-values test the whole design, covariates included. A gene
+    that is nearly off on one side is flagged in ``var["diff_coexpr_undefined"]``, and not tested.
+    ``uns["diff_coexpr"]["params"]["design"]`` says whether the design was paired.
 
     Examples
     --------
@@ -140,66 +100,99 @@ def differential_coexpression(
     0
     """
     adata = updatable(adata, gene_symbols, copy=copy)
-    claim = claim_networks(
-        adata, key_added, [()], [f"corr_{s}" for s in _SIDES], [f"mean_{s}" for s in _SIDES]
+    study = Study(
+        adata,
+        groupby,
+        reference=reference,
+        group=group,
+        sample_key=sample_key,
+        covariates=covariates,
+        within=within,
     )
-    require("obs column", sample_key, adata.obs.columns)
-    require_shared_values(adata, sample_key, "Too little replication")
-    conditions = _conditions(adata, groupby, reference, group)
-    donors = pd.Categorical(adata.obs[sample_key])
+    several = len(study.levels) > 1
+    labels = [(*own, *[level] * several) for own in study.groups for level in study.levels]
+    figures = ["weight", *(f"mean_{side}" for side in SIDES)]
+    claim = claim_networks(adata, key_added, labels, [f"corr_{side}" for side in SIDES], figures)
     with Workers(n_jobs) as workers:
         counts = read_counts(adata, layer, workers, use_raw=use_raw)
-        both = np.concatenate(list(conditions.values()))
-        depths, depth_source = read_depth(adata, depth, counts, workers)
-        usable = np.isin(np.arange(adata.n_obs), cells_with_depth(depths, both))
-        sides, skipped = _replicated(
-            {k: cells[usable[cells]] for k, cells in conditions.items()}, donors, sample_key
-        )
-        both = np.concatenate(sides)
-        levels = gene_levels(counts, sides, depths, workers)
-        genes = top_genes(
-            levels[:, 0].sum(axis=0), allowed_genes(adata, mask_var, counts), n_top_genes
-        )
-        require_unique(adata.var_names[genes])
-        designs = [
-            make_design(
-                adata,
-                cells,
-                genes,
-                depths,
-                Covariates.of(len(cells), [donors.codes[cells]]),
-            )
-            for cells in sides
-        ]
-        check_size(designs[:1], adata.n_vars, 4)
-        warn_of_skipped("samples with too few cells", skipped)
-        codes = [np.unique(donors.codes[cells]).astype(np.intp) for cells in sides]
-        n_paired = len(np.intersect1d(codes[0], codes[1]))
-        design = {0: "unpaired", max(map(len, codes)): "paired"}.get(n_paired, "partly paired")
-        logger.info("Design: %s, %d against %d.", design, len(codes[1]), len(codes[0]))
-        totals = counts.matrix.summaries(sides, np.ones(adata.n_obs), workers)[:, 0, genes]
-        means = {
-            f"mean_{name}": total / len(cells)
-            for name, cells, total in zip(_SIDES, sides, totals, strict=True)
+        allowed = allowed_genes(adata, mask_var, counts)
+        depths = read_depth(adata, depth, counts, workers)
+        source = Source(adata, counts, depths, bool(correct_depth), workers)
+        tests, small, skipped = source.samples_of(study)
+        screened = ScreenedSamples.of_tests(source, tests)
+        genes = {
+            label: top_genes(level, allowed, n_top_genes)
+            for label, (level, _) in screened.levels.items()
         }
-        wanted = [(each.cells, genes) for each in designs]
-        chosen = arrange(counts.matrix, wanted, levels[:, 1, genes].sum(axis=1), workers)
-        changes = differential(chosen, designs, codes, workers)
-        network = PackedNetwork.of(
-            changes, designs[0], adata.n_vars, {"n_cells": len(both)}, workers, **means
-        )
+        require_unique(adata.var_names[np.unique(np.concatenate(list(genes.values())))])
+        designs = [source.design(test.samples.cells, genes[test.group]) for test in tests]
+        check_size(designs, adata.n_vars, 4, 4)
+        warn_of_skipped("samples with too few cells", small)
+        warn_of_skipped("groups", skipped)
+        loaded = screened.load([(t.group, t.samples.cells, genes[t.group]) for t in tests])
+        networks, sides = {}, _networks_of_sides(source, tests, genes)
+        for test, design, own, (both, means) in zip(tests, designs, loaded, sides, strict=True):
+            label = (*test.group, *[test.level] * several)
+            logger.info("Design of %r: %s.", title_of((*test.group, test.level)), test.pairing)
+            is_tested = np.isin(own.genes, design.genes)
+            z, is_off = pair_changes(own.cells, test.comparison, own.reference, is_tested)
+            network = differential_network(z, is_off, both, workers)
+            record = {**own.record, "n_cells": len(design.cells), "design": test.pairing}
+            networks[label] = PackedNetwork.of(
+                network, design, adata.n_vars, record, workers, **means
+            )
+    pairings = {test.pairing for test in tests}
     params = {
-        "method": "cscore",
+        "method": CSCORE.name,
         "groupby": groupby,
-        **dict(zip(_SIDES, map(title_of, conditions), strict=True)),
+        "reference": f"low {groupby}" if study.is_trait else study.reference,
+        "group": f"high {groupby}" if study.is_trait else " or ".join(study.levels),
         "sample_key": sample_key,
-        "design": design,
+        "covariates": column_names(adata, covariates) or None,
+        "within": study.within or None,
+        "design": pairings.pop() if len(pairings) == 1 else "partly paired",
         "layer": layer,
         "use_raw": bool(use_raw),
         "mask_var": recorded_mask(mask_var),
         "n_top_genes": n_top_genes,
-        "depth": depth_source,
+        "depth": depths.source,
+        "correct_depth": bool(correct_depth),
     }
     result = writable(adata, copy=copy)
-    write_networks(result, claim, {(): network}, depths, params)
+    write_networks(result, claim, networks, depths.values, params)
     return result if copy else None
+
+
+def _networks_of_sides(
+    source: Source, tests: Sequence[Test], genes: Mapping[Label, Array]
+) -> Iterator[tuple[list[tuple[Network, Array]], dict[str, Array]]]:
+    """Yield each test's two networks, with flags for the genes that each has, and mean counts."""
+    # A side is known by its first cell. Tests of one group share their reference.
+    keys, sides = [], {}
+    for test in tests:
+        both = [test.samples.take(np.flatnonzero(test.comparison.sides == k)).cells for k in (0, 1)]
+        keys.append([samples[0][0] for samples in both])
+        sides |= {samples[0][0]: (samples, genes[test.group]) for samples in both}
+    matrix, workers = source.counts.matrix, source.workers
+    levels = source.levels([samples for samples, _ in sides.values()])
+    has = [level[1, own] > 0 for level, (_, own) in zip(levels, sides.values(), strict=True)]
+    designs = [
+        source.design(samples, own[flags] if flags.sum() > 1 else own)
+        for (samples, own), flags in zip(sides.values(), has, strict=True)
+    ]
+    used = [each.design for each in source.screen(designs, levels)]
+    n_entries = [level[1, own.genes].sum() for level, own in zip(levels, used, strict=True)]
+    cells = arrange(matrix, [(own.cells, own.genes) for own in used], n_entries, workers)
+    totals = matrix.summaries([own.cells for own in designs], np.ones(matrix.n_cells), workers)
+    recipe, options = CSCORE.recipes["calibrated"], Options(shrink=True, keeps_plain=False)
+    networks: dict[int, Network] = {}
+    for test, pair in zip(tests, keys, strict=True):
+        places, own = [list(sides).index(key) for key in pair], genes[test.group]
+        networks = {k: networks[k] for k in places if k in networks}
+        for k in set(places) - set(networks):
+            networks[k] = estimate_network(recipe, cells[k], used[k], options, workers)
+        means = [totals[k, 0, own] / len(designs[k].cells) for k in places]
+        yield (
+            [(networks[k], np.isin(own, designs[k].genes)) for k in places],
+            {f"mean_{side}": values for side, values in zip(SIDES, means, strict=True)},
+        )

@@ -3,11 +3,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import assert_same, margins, places, simulate
-from hypothesis import given
-from hypothesis import strategies as st
 
 import sc_coexpr as scx
-from sc_coexpr.stats.cscore.differential import _contrast
 
 KEY = "diff_coexpr"
 MODULE = np.resize([1, 2, 0, 0, 0], 150)
@@ -95,17 +92,6 @@ def test_a_gene_that_is_off_is_plain_to_see():
     assert_same(edge.filter(like="mean_").astype(float), means, 1e-9)
 
 
-@given(st.integers(3, 12), st.integers(3, 12))
-def test_equal_weights_give_the_usual_tests(m, n):
-    weights = [np.full(m, 1 / m), np.full(n, 1 / n)]
-    factors, _ = _contrast([np.arange(m), m + np.arange(n)], weights)
-    assert factors[0][0] ** 2 == pytest.approx(1 / (m * (m - 1)))
-    assert _contrast([np.arange(m), m + np.arange(m)], weights[:1] * 2)[1] == pytest.approx(
-        2 * m - 2
-    )
-    assert _contrast([np.arange(m)] * 2, weights[:1] * 2)[1] == pytest.approx(m - 1)
-
-
 @pytest.fixture
 def small():
     adata = simulate(400, 20)
@@ -121,8 +107,6 @@ def test_small_samples_and_other_conditions_are_left_out(small):
     small.obs["arm"] = pd.Categorical(
         [*small.obs["arm"][:4], *["other"] * 5, None, *small.obs["arm"][10:]]
     )
-    with pytest.raises(ValueError, match="Name it as group"):
-        changes(small)
     with pytest.warns(UserWarning, match=r"9 in ctrl \(2 cells\); 9 in stim"):
         changes(small, group="stim")
     assert_same(scx.get.matrix(small, "z", key=KEY), scx.get.matrix(expected, "z", key=KEY), 0)

@@ -1,0 +1,1 @@
+"""Tests of pairs and of gene sets, with donors as the replicates."""
