@@ -29,7 +29,7 @@ def score_counts(
     """Write the three figures that `Scores` defines, for each count of a CSR matrix."""
     for i in range(len(depth)):
         for entry in range(indptr[i], indptr[i + 1]):
-            gene, count = np.uint32(indices[entry]), np.int64(counts[entry])
+            gene, count = np.uint32(indices[entry]), int(counts[entry])
             expected = mean[gene] * depth[i]
             a, inverse = min(curvature[gene], expected), 1 / expected
             if count == 1:

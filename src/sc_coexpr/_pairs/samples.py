@@ -190,7 +190,7 @@ def _over_runs(
     starts = np.flatnonzero(np.diff(samples, prepend=-1, append=-1))
     runs = [
         slice(start + run.start, start + run.stop)
-        for start, stop in pairwise(starts)
+        for start, stop in pairwise(starts.tolist())
         for run in spans(stop - start, most)
     ]
 

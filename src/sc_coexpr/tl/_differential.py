@@ -10,11 +10,9 @@ from numpy.typing import ArrayLike
 from .._anndata import logger
 from .._anndata.lazy import updatable, writable
 from .._anndata.names import require_unique
-from .._anndata.read.counts import read_counts
-from .._anndata.read.depth import read_depth
 from .._anndata.read.groups import Columns, Label, column_names, title_of, warn_of_skipped
 from .._anndata.read.sample_cells import ScreenedSamples, Source
-from .._anndata.read.samples import Study, Test
+from .._anndata.read.samples import PlannedTest, Study
 from .._anndata.read.selection import MaskVar, allowed_genes, recorded_mask, top_genes
 from .._anndata.store.network import PackedNetwork, check_size, claim_networks, write_networks
 from .._counts.bands import arrange
@@ -50,9 +48,9 @@ def differential_coexpression(
     """Find the pairs of genes whose correlation differs between conditions, or follows a trait.
 
     Run it on one cell type, or with `within`. The unit of replication is the donor: one that occurs
-    in both conditions is paired with itself, so paired, unpaired and partly paired designs all work.
-    Each condition needs 3 donors of at least 10 cells, and a trait 5; smaller samples are skipped,
-    with a warning. With few donors, :func:`differential_modules` has far more power.
+    in both conditions is paired with itself, so paired, unpaired and partly paired designs all
+    work. Each condition needs 3 donors of at least 10 cells, and a trait 5; smaller samples are
+    skipped, with a warning. With few donors, :func:`differential_modules` has far more power.
 
     Parameters
     ----------
@@ -114,10 +112,8 @@ def differential_coexpression(
     figures = ["weight", *(f"mean_{side}" for side in SIDES)]
     claim = claim_networks(adata, key_added, labels, [f"corr_{side}" for side in SIDES], figures)
     with Workers(n_jobs) as workers:
-        counts = read_counts(adata, layer, workers, use_raw=use_raw)
-        allowed = allowed_genes(adata, mask_var, counts)
-        depths = read_depth(adata, depth, counts, workers)
-        source = Source(adata, counts, depths, bool(correct_depth), workers)
+        source = Source.read(adata, layer, use_raw, depth, correct_depth, workers)
+        allowed = allowed_genes(adata, mask_var, source.counts)
         tests, small, skipped = source.samples_of(study)
         screened = ScreenedSamples.of_tests(source, tests)
         genes = {
@@ -155,20 +151,20 @@ def differential_coexpression(
         "use_raw": bool(use_raw),
         "mask_var": recorded_mask(mask_var),
         "n_top_genes": n_top_genes,
-        "depth": depths.source,
+        "depth": source.depth.source,
         "correct_depth": bool(correct_depth),
     }
     result = writable(adata, copy=copy)
-    write_networks(result, claim, networks, depths.values, params)
+    write_networks(result, claim, networks, source.depth.values, params)
     return result if copy else None
 
 
 def _networks_of_sides(
-    source: Source, tests: Sequence[Test], genes: Mapping[Label, Array]
+    source: Source, tests: Sequence[PlannedTest], genes: Mapping[Label, Array]
 ) -> Iterator[tuple[list[tuple[Network, Array]], dict[str, Array]]]:
     """Yield each test's two networks, with flags for the genes that each has, and mean counts."""
     # A side is known by its first cell. Tests of one group share their reference.
-    keys, sides = [], {}
+    keys, sides = [], dict[int, tuple[list[Array], Array]]()
     for test in tests:
         both = [test.samples.take(np.flatnonzero(test.comparison.sides == k)).cells for k in (0, 1)]
         keys.append([samples[0][0] for samples in both])

@@ -50,7 +50,7 @@ class Samples(NamedTuple):
         return np.array([len(cells) for cells in self.cells], np.intp)
 
 
-class Test(NamedTuple):
+class PlannedTest(NamedTuple):
     """One condition against the reference, or a trait, in one group of cells."""
 
     group: Label
@@ -152,7 +152,7 @@ class Study(SampleColumns):
             )
         return first, others
 
-    def tests(self, samples: Mapping[Label, Samples]) -> tuple[list[Test], list[str]]:
+    def tests(self, samples: Mapping[Label, Samples]) -> tuple[list[PlannedTest], list[str]]:
         """Return the tests that each group's samples allow, and why any others are skipped."""
         tests, skipped = [], []
         for group, own in samples.items():
@@ -168,7 +168,7 @@ class Study(SampleColumns):
             raise ValueError(f"No group can be tested: {'; '.join(skipped[:5])}.")
         return tests, skipped
 
-    def _test(self, group: Label, level: int, samples: Samples) -> Test:
+    def _test(self, group: Label, level: int, samples: Samples) -> PlannedTest:
         if self._trait is None:
             both = self._reference, self._levels[level]
             for code in both:
@@ -187,18 +187,18 @@ class Study(SampleColumns):
             samples.donors, samples.sizes, tested * 1.0, sides.astype(np.intp), design
         )
         self._require_estimable(comparison, columns)
-        return Test(group, self.levels[level], samples, comparison)
+        return PlannedTest(group, self.levels[level], samples, comparison)
 
     def _require_donors(self, donors: Array, least: int, where: str) -> None:
         if (n_donors := len(np.unique(donors))) < least:
             raise TooFewError(
-                f"Too little replication: {where}, {n_donors} values of {self.sample_key!r} have at "
-                f"least {MIN_CELLS} cells, and {least} must. Cells of one donor are not "
+                f"Too little replication: {where}, {n_donors} values of {self.sample_key!r} have "
+                f"at least {MIN_CELLS} cells, and {least} must. Cells of one donor are not "
                 "replicates, so a change could not be told from a difference between donors."
             )
 
     def _columns(self, samples: Samples) -> dict[str, Array]:
-        """Return each covariate as ``[sample, column]``: one column if numeric, else one a level."""
+        """Return each covariate as ``[sample, column]``: one for a quantity, else one a level."""
         factors, numbers = self._covariates
         cells, firsts = np.concatenate(samples.cells), [own[0] for own in samples.cells]
         columns = {}
@@ -229,7 +229,9 @@ class Study(SampleColumns):
             raise TooFewError(f"obs[{self.groupby!r}] is the same in every sample.")
 
         def explain(names: list[str]) -> bool:
-            basis = column_space(np.column_stack([np.ones(len(tested)), *map(columns.get, names)]))
+            basis = column_space(
+                np.hstack([np.ones((len(tested), 1)), *(columns[n] for n in names)])
+            )
             return bool(
                 np.sum((tested - basis @ (basis.T @ tested)) ** 2) < 1e-10 * tested @ tested
             )

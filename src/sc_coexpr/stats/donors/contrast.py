@@ -162,7 +162,7 @@ class Contrast:
         return Change(plain.estimate, np.where(is_larger, carried, plain.terms)), pooled
 
     def gain(self, denominators: Array) -> Array:
-        """Return what `change_of_ratio` gives for a true slope of 1: less, if these have a slope."""
+        """Return what `change_of_ratio` gives for a true slope of 1, with these denominators."""
         centre = (self.weights * self._tested) @ denominators
         return (self.slope * self._tested) @ denominators - centre * (self.slope @ denominators)
 

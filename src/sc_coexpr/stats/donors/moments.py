@@ -119,7 +119,8 @@ class Moments(NamedTuple):
     def factors(self, run: Run, scale: Array) -> tuple[Array, Array]:
         """Return two factors whose product is a run's share of its sample's covariances.
 
-        Each gene is multiplied by its `scale`. Two rows beyond the cells take off the depth's error.
+        Each gene is multiplied by its `scale`. Two rows beyond the cells take off the depth's
+        error.
         """
         own, scores = (run.sample, run.genes), self.scoring.scores(run)
         left = np.zeros((len(run.depth) + 2, run.counts.shape[1]), np.float32)

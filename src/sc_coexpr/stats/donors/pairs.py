@@ -57,10 +57,11 @@ def _moderated_z(change: Array, ratio: Array, df: float, scale: Array, prior_df:
 def pair_changes(
     cells: SampleCells, comparison: Comparison, reference: Array, tested: Array
 ) -> tuple[Array, Array]:
-    """Return z for the pairs of `tested` genes, and the flags ``[side, gene]`` of those that are off.
+    """Return z for the pairs of `tested` genes, and which are off, as ``[side, gene]``.
 
-    `reference` flags the genes that witness the depth. The variance between donors is taken relative
-    to what their cells alone would cause, and pairs of like strength share a prior for that ratio.
+    `reference` flags the genes that witness the depth. The variance between donors is taken
+    relative to what their cells alone would cause, and pairs of like strength share a prior for
+    that ratio.
     """
     contrast = Contrast(comparison, HALF_WEIGHT_CELLS)
     scoring = Scoring.of(Totals.of(cells), comparison.sides)
