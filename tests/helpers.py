@@ -29,8 +29,8 @@ def simulate(n_cells, n_genes, *, module=0, top=20.0, bottom=0.05, spread=0.4, s
 
 
 def network(adata, method="cscore", **options):
-    """Return the estimates and z of a fresh run, stacked."""
-    result = scx.tl.coexpression(adata, method, copy=True, **options)
+    """Return the estimates, plain unless asked otherwise, and z of a fresh run, stacked."""
+    result = scx.tl.coexpression(adata, method, copy=True, **{"shrink": False} | options)
     return np.stack([scx.get.matrix(result, value) for value in ("estimate", "z")])
 
 

@@ -28,13 +28,12 @@ def confounded(effects, module=0):
     return adata
 
 
-def test_matches_r(flavor):
+def test_the_original_flavor_matches_r():
     table = reference("small_counts")
     adata = ad.AnnData(table.iloc[:, 3:].to_numpy(), obs=table.iloc[:, :3].rename(index=str))
-    estimate, z = network(adata, depth="depth", covariates=["batch", "age"], flavor=flavor)
+    estimate, z = network(adata, depth="depth", covariates=["batch", "age"], flavor="original")
     assert_same(estimate, reference("cscore_covariates_estimate"), 1e-5)
-    if flavor == "original":
-        assert_same(upper(z), upper(reference("cscore_covariates_z").fillna(0)), 1e-3)
+    assert_same(upper(z), upper(reference("cscore_covariates_z").fillna(0)), 1e-3)
 
 
 @pytest.mark.parametrize("names", [["donor"], ["age"], ["age", "sex", "donor", "score"]])
@@ -113,7 +112,7 @@ def test_shrinkage_goes_with_covariates(cells, method):
         ({"covariates": "doner"}, "Unknown obs column"),
         ({"covariates": "age", "method": "rank"}, "categorical covariates only, not 'age'"),
         ({"covariates": "donor", "method": "rank", "flavor": "original"}, "no covariates"),
-        ({"covariates": "donor", "se": True}, "without covariates"),
+        ({"covariates": "donor", "se": True, "flavor": "original"}, "errors with covariates"),
     ],
 )
 def test_bad_covariates(cells, options, message):
@@ -136,7 +135,8 @@ def test_rounding_does_not_build_up_over_many_cells():
     adata.obs["half"] = np.arange(300_000) % 2 == 0
     design = adata.obs[["half"]].to_numpy(float)
     expected = naive.cscore_adjusted(adata.X.toarray(), np.ones(300_000), design)[0]
-    assert_same(network(adata, depth="depth", covariates="half")[0], expected, 3e-5)
+    found = network(adata, depth="depth", covariates="half", flavor="original")[0]
+    assert_same(found, expected, 3e-5)
 
 
 @pytest.mark.parametrize(("n_cells", "n_batches"), [(24, 8), (48, 16), (100, 20)])
@@ -144,7 +144,7 @@ def test_shrinkage_knows_what_the_covariates_used_up(n_cells, n_batches):
     adata = simulate(n_cells, 600, bottom=0.3)
     adata.obs["batch"] = pd.Categorical(np.arange(n_cells) % n_batches)
     shrunk = network(adata, depth="depth", covariates="batch", shrink=True)[0]
-    plain = scx.get.matrix(scx.tl.coexpression(adata, depth="depth", covariates="batch", copy=True))
+    plain = network(adata, depth="depth", covariates="batch")[0]
     assert np.mean(upper(shrunk) ** 2) < 0.1 * np.mean(upper(plain) ** 2)
 
 

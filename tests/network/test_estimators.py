@@ -27,7 +27,7 @@ def in_depth_order(adata):
 
 def test_cscore_matches_r(r_counts, flavor):
     counts, depth = r_counts
-    adata = scx.tl.coexpression(AnnData(counts), depth=depth, flavor=flavor, copy=True)
+    adata = scx.tl.coexpression(AnnData(counts), depth=depth, flavor=flavor, shrink=False, copy=True)
     assert_same(scx.get.matrix(adata), reference("cscore_estimate"), 1e-5)
     assert np.flatnonzero(adata.var["coexpr_undefined"]).tolist() == [17]
     assert adata.uns["coexpr"]["n_clipped"] == np.sum(upper(reference("cscore_estimate")) ** 2 == 1)
@@ -56,7 +56,7 @@ def test_original_rank_matches_r(r_counts):
 )
 def test_cscore_matches_the_formulas(n_cells, options, flavor):
     counts, depth = in_depth_order(simulate(n_cells, 330, module=30, **options))
-    found = network(AnnData(counts), depth=depth, flavor=flavor)
+    found = network(AnnData(counts), depth=depth, flavor=flavor, correct_depth=False)
     expected = naive.cscore(counts, depth, flavor)
     assert_same(found[0], expected[0], 1e-4)
     np.testing.assert_allclose(found[1], expected[1], rtol=1e-4, atol=3e-4)
@@ -66,7 +66,7 @@ def test_cscore_matches_the_formulas(n_cells, options, flavor):
 def test_rank_matches_the_formulas(n_cells):
     counts, depth = in_depth_order(simulate(n_cells, 14, module=6, top=3, bottom=0.1))
     counts = np.minimum(counts, 15)
-    found = network(AnnData(counts), "rank", depth=depth)
+    found = network(AnnData(counts), "rank", depth=depth, correct_depth=False)
     assert_same(found, naive.rank(counts, depth), 2e-4)
 
 

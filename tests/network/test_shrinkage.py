@@ -72,7 +72,7 @@ def test_an_isolated_pair_keeps_its_size(method, n_genes):
 
 def test_shrinking_changes_the_estimate_alone(adata, method, flavor, tmp_path):
     options = {"flavor": flavor, "depth": "depth", "n_top_genes": 80}
-    plain = scx.tl.coexpression(adata, method, copy=True, **options)
+    plain = scx.tl.coexpression(adata, method, shrink=False, copy=True, **options)
     scx.tl.coexpression(adata, method, shrink=True, **options)
     adata.write_h5ad(tmp_path / "shrunk.h5ad")
     saved = ad.read_h5ad(tmp_path / "shrunk.h5ad")
@@ -81,7 +81,7 @@ def test_shrinking_changes_the_estimate_alone(adata, method, flavor, tmp_path):
     assert_same(scx.get.matrix(plain, "unshrunk"), scx.get.matrix(plain), 0)
     assert np.abs(upper(scx.get.matrix(saved))).mean() < np.abs(upper(scx.get.matrix(plain))).mean()
     assert scx.get.edges(saved, max_padj=1)["estimate"].notna().all()
-    scx.tl.coexpression(saved, method, **options)
+    scx.tl.coexpression(saved, method, shrink=False, **options)
     assert set(saved.varp) == {"coexpr", "coexpr_z"}
 
 
@@ -108,8 +108,7 @@ def test_the_krylov_space_holds_the_leading_eigenvalues():
     rng = np.random.default_rng(0)
     cells = rng.normal(size=(300, 900)) + rng.normal(size=(300, 5)) @ rng.normal(0, 0.2, (5, 900))
     matrix = np.corrcoef(cells.T).astype(np.float32)
-    with Workers() as workers:
-        basis, projected = leading_subspace(matrix, np.ones(900), workers)
+    basis, projected = leading_subspace(matrix, np.ones(900), 64)
     assert_same(basis.T @ basis, np.eye(basis.shape[1]), 1e-5)
     assert_same(np.linalg.eigvalsh(projected)[-5:], np.linalg.eigvalsh(matrix)[-5:], 1e-3)
 
@@ -158,7 +157,7 @@ def test_intervals_are_for_the_unshrunk_estimate_and_whole_where_it_is_undefined
 
 
 def test_errors_exist_only_on_request_and_for_cscore(adata):
-    with pytest.raises(ValueError, match="'cscore' only"):
+    with pytest.raises(ValueError, match="rank recipe has no standard errors"):
         scx.tl.coexpression(adata, "rank", se=True)
     scx.tl.coexpression(adata)
     with pytest.raises(ValueError, match="se=True"):

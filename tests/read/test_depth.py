@@ -1,4 +1,4 @@
-"""The depth of objects that went through scanpy's usual steps: the right one, or an error."""
+"""The depth of objects that went through scanpy's usual steps."""
 
 import numpy as np
 import pytest
@@ -99,24 +99,32 @@ def test_the_right_depth(transcriptome, method, steps, source):
 
 
 @pytest.mark.parametrize(
-    ("steps", "reason"),
+    "steps",
     [
-        ([variable], "highly_variable"),
-        ([normalise, log, raw, cut], ".raw has 6,000"),
-        ([variable, qc], "not above the row sums"),
-        ([normalise, qc, variable], "normalis"),
-        ([normalise, log, qc, variable], "not whole-numbered"),
-        ([qc, downsample, variable], "downsampled"),
-        ([qc, downsample, cut], "downsampled"),
-        ([qc, filter_cells, downsample, variable], "downsampled"),
-        ([raw, downsample, variable], "highly_variable"),
+        [variable],
+        [normalise, log, raw, cut],
+        [variable, qc],
+        [normalise, qc, variable],
+        [normalise, log, qc, variable],
+        [qc, downsample, variable],
+        [qc, downsample, cut],
+        [qc, filter_cells, downsample, variable],
+        [raw, downsample, variable],
     ],
     ids=names,
 )
-def test_no_usable_depth(transcriptome, method, steps, reason):
+def test_with_no_usable_total_the_row_sums_are_corrected(transcriptome, steps):
     adata, options = after(transcriptome, steps)
-    with pytest.raises(ValueError, match=f"{reason}.*before cutting genes.*pass depth"):
-        scx.tl.coexpression(adata, method, **options)
+    scx.tl.coexpression(adata, **options)
+    assert adata.uns["coexpr"]["params"]["depth"] == "row_sums"
+    assert adata.uns["coexpr"]["depth_correction"]["made"]
+
+
+@pytest.mark.parametrize("n_genes", [4000, 5000, 5001, 5500])
+def test_the_number_of_genes_is_no_cliff(transcriptome, n_genes):
+    adata, options = after(transcriptome, [qc])
+    result = scx.tl.coexpression(adata[:, -n_genes:], copy=True, **options)
+    assert result.uns["coexpr"]["params"]["depth"] == "obs['total_counts']"
 
 
 def test_a_small_panel_that_was_downsampled_uses_its_row_sums(transcriptome):

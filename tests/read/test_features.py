@@ -25,7 +25,7 @@ def depth_used(adata, **options):
 
 
 @pytest.mark.parametrize("column", ["feature_types", "feature_type"])
-@pytest.mark.parametrize("depth", [None, "row_sums", "robust"])
+@pytest.mark.parametrize("depth", [None, "row_sums"])
 def test_antibodies_are_neither_depth_nor_genes(adata, method, column, depth):
     both = with_antibodies(adata, column)
     both.obs["total_counts"], both.var["flag"] = np.ravel(both.X.sum(axis=1)), True

@@ -56,7 +56,7 @@ def test_containers(adata, method, flavor, convert):
     expected = network(adata, method, flavor=flavor)
     adata.X = convert(adata.X.toarray())
     before = parts(adata.X)
-    scx.tl.coexpression(adata, method, flavor=flavor)
+    scx.tl.coexpression(adata, method, flavor=flavor, shrink=False)
     assert_same([adata.varp["coexpr"], adata.varp["coexpr_z"]], expected, 0)
     assert parts(adata.X) == before
 
@@ -72,7 +72,7 @@ def test_view_leaves_its_parent_alone(adata, method):
     scx.tl.coexpression(adata, method, n_top_genes=5)
     view = adata[50:, 3:]
     expected = network(view.copy(), method)
-    scx.tl.coexpression(view, method)
+    scx.tl.coexpression(view, method, shrink=False)
     assert_same(scx.get.matrix(view), expected[0], 0)
     assert adata.uns["coexpr"]["n_genes"] == adata.var["coexpr_tested"].sum() == 5
 
@@ -106,7 +106,7 @@ def test_values_that_are_not_counts(adata, method, spoil, found, container):
     ("options", "message"),
     [
         ({"layer": "count"}, "layer 'count'. Available: 'counts'"),
-        ({"depth": "dept"}, "Available: 'row_sums', 'robust', 'depth'"),
+        ({"depth": "dept"}, "Available: 'row_sums', 'depth'"),
         ({"mask_var": "kept"}, "Available: 'keep', 'level'"),
         ({"mask_var": "g1"}, "pass a list"),
         ({"mask_var": ["g1", "G22", "x"]}, "gene 'G22'. Nearest: 'g22'.*Also unknown: 'x'"),
@@ -178,7 +178,7 @@ def test_a_constant_gene_has_no_estimate_and_no_edge(adata, method):
     counts = adata.X.toarray()
     counts[:, :2] = 3
     adata.X = counts
-    scx.tl.coexpression(adata, method, depth=np.full(300, 777))
+    scx.tl.coexpression(adata, method, depth=np.full(300, 777), shrink=False)
     edges = scx.get.edges(adata, genes=["g0", "g1"], max_padj=1)
     assert edges["estimate"].isna().all()
     assert (edges["z"] == 0).all()
@@ -229,8 +229,8 @@ def test_a_result_too_large_for_memory_is_refused(method):
         sparse.csr_matrix((np.ones(n_genes, np.int64), (cells, np.arange(n_genes)))),
         var=pd.DataFrame(index=np.arange(n_genes).astype(str)),
     )
-    with pytest.raises(MemoryError, match=r"1,000,000 genes takes 8,000.0 GB.*n_top_genes"):
-        scx.tl.coexpression(adata, method, n_top_genes=None)
+    with pytest.raises(MemoryError, match=r"1,000,000 genes takes 8,0.* GB.*n_top_genes"):
+        scx.tl.coexpression(adata, method, n_top_genes=None, store="all")
 
 
 def test_natural_mistakes_are_named(adata):

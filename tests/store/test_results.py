@@ -16,7 +16,7 @@ VALUES = ("estimate", "z", "pvalue", "padj")
 
 @pytest.fixture(params=[None, 60], ids=["dense", "sparse"])
 def result(request, adata):
-    scx.tl.coexpression(adata, n_top_genes=request.param, depth="depth")
+    scx.tl.coexpression(adata, n_top_genes=request.param, depth="depth", shrink=False)
     return adata
 
 
@@ -39,9 +39,9 @@ def test_copy_and_keys(adata):
 
 
 @pytest.mark.parametrize("n_genes", [40, 900])
-def test_padj_is_exactly_benjamini_hochberg(n_genes):
+def test_unweighted_padj_is_exactly_benjamini_hochberg(n_genes):
     adata = simulate(150, n_genes, module=n_genes // 4, bottom=0.5)
-    scx.tl.coexpression(adata)
+    scx.tl.coexpression(adata, flavor="original", depth="depth")
     z, pvalue, padj = (upper(scx.get.matrix(adata, value)) for value in VALUES[1:])
     np.testing.assert_allclose(pvalue, 2 * stats.norm.sf(np.abs(z.astype(float))), rtol=1e-12)
     np.testing.assert_allclose(padj, stats.false_discovery_control(pvalue), rtol=1e-12)

@@ -16,6 +16,8 @@ import numpy as np
 from ... import _kernels
 from ..._runtime.types import Array
 
+FEWEST_CELLS = 20
+"""A gene that fewer cells carry has too skewed a t to fit, and gets the α of a typical gene."""
 _CUTS = (40.0, 13.0, 7.0, 4.7, 4.7)
 """The biweight's reach in each round. It ends at 4.7 deviations, where it loses 5% of efficiency."""
 
@@ -53,8 +55,11 @@ class DepthError(NamedTuple):
         return left, left[::-1]
 
 
-def fit_depth_error(t: Array, reference: Array, sensitivity: Array) -> DepthError:
-    """Fit α to `t`, which has a row for every gene and a column for each of `reference`."""
+def fit_depth_error(t: Array, reference: Array, sensitivity: Array, carrying: Array) -> DepthError:
+    """Fit α to `t`, which has a row for every gene and a column for each of `reference`.
+
+    `carrying` is the number of cells that carry each gene's variance.
+    """
     c, own = sensitivity, reference.astype(np.uint32)
     alpha, among, scale = np.zeros(len(t)), t[reference].astype(np.float64), 1.0
     # The reference genes' own α depend on each other, so they are solved for together.
@@ -79,6 +84,7 @@ def fit_depth_error(t: Array, reference: Array, sensitivity: Array) -> DepthErro
         alpha[outside] = ((on_t - c * on_alpha) / information)[outside]
     noise = 1 / information
     expected, kept = _expected(alpha, noise, c, outside)
+    kept *= np.clip(carrying / FEWEST_CELLS - 0.5, 0, 1)
     offset = (expected + kept * (alpha - expected)) / np.maximum(c, 1e-12)
     return DepthError(c, offset, kept * noise, outside)
 
@@ -89,10 +95,8 @@ def _expected(alpha: Array, noise: Array, c: Array, outside: Array) -> tuple[Arr
     Where the fit finds only noise, correcting for it would cost power. Reference genes keep all of
     theirs: for them the fit takes noise out of t, and adds none.
     """
-    if not outside.any():
-        return alpha, np.ones(len(alpha))
     inside = ~outside
-    expected = -c * (alpha[inside] @ c[inside]) / (c[inside] @ c[inside])
+    expected = np.where(outside, -c, c) * (alpha[inside] @ c[inside]) / (c[inside] @ c[inside])
     squares = (alpha - expected) ** 2 / noise
     # The variance of a, from the genes that can show it.
     weights = (c**2 / noise)[outside]

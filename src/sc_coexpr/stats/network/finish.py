@@ -71,7 +71,7 @@ def _depth_error(
     reference = np.flatnonzero(design.reference[layout.order])
     t = first_columns(test.standardised, len(layout.order), reference[-1] + 1, workers)
     sensitivity = fit.depth_sensitivity[layout.order] * test.n_cells**0.25
-    return fit_depth_error(t.take(reference, axis=1), reference, sensitivity)
+    return fit_depth_error(t.take(reference, axis=1), reference, sensitivity, test.carrying_cells)
 
 
 class Finish:

@@ -20,6 +20,9 @@ from .dispersion import moderated_dispersion
 
 MAX_PASSES = 11
 _TOLERANCE = 0.05
+_CELLS_FOR_ONE_COUNT = 550
+"""In this many cells, a mean count of 1 halves a gene's weight. The edges of ten real cell types
+change by under 2% between 550 and 1,000 (benchmarks/replication.py)."""
 
 
 @dataclass(frozen=True)
@@ -145,8 +148,13 @@ class GeneFit:
 
     @property
     def weight_in_fdr(self) -> Array:
-        """How likely each gene's pairs are to be found, before they are seen."""
-        return self.reliability * self.mean / (self.mean + 5)
+        """How likely each gene's pairs are to be found, before they are seen.
+
+        Abundant genes are the likelier to be co-expressed at all. That matters less as more cells
+        bring weak genes within reach.
+        """
+        ample = (_CELLS_FOR_ONE_COUNT / self.nodes.sizes.sum()) ** 2
+        return self.reliability * self.mean / (self.mean + ample)
 
     def most_reliable(self, number: int) -> Array:
         """Flag a `number` of genes that are likely to be the most reliable."""

@@ -49,11 +49,10 @@ def find_reference(counts: Array, depth: Array, covariates: Covariates | None) -
     values, sensitivity = _root_counts(counts, expected, strata)
     correlation = values.T @ values
     centrality = _centrality(correlation, sensitivity, n_cells)
-    # A gene witnesses depth with the inverse variance of count / mean count, which is at most 1.
-    rest = counts - expected
-    variance = np.einsum("ig,ig->g", rest, rest / (1 + expected)) / (expected / (1 + expected)).sum(
-        0
-    )
+    # A count's weight is the inverse of its variance over its mean, which is at least 1.
+    rest, damping = counts - expected, 1 / (1 + expected)
+    variance = np.einsum("ig,ig,ig->g", rest, rest, damping)
+    variance /= np.maximum(np.einsum("ig,ig->g", expected, damping), 1e-6)
     weights = centrality / np.maximum(variance, 1)
     weights /= max(weights @ mean, 1e-300)
     return Reference(weights, _is_off(correlation, sensitivity * centrality, n_cells))

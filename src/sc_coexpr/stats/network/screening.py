@@ -14,6 +14,7 @@ from ..._counts.matrix import CountMatrix, Rows
 from ..._runtime.blas import one_blas_thread
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
+from .depth_error import FEWEST_CELLS
 from .design import Design
 from .reference import N_CANDIDATES, Reference, drawn_cells, find_reference
 from .strata import WIDEST, depth_strata
@@ -96,7 +97,9 @@ def _references(
     matrix: CountMatrix | ChunkedMatrix, designs: Sequence[Design], levels: Array, workers: Workers
 ) -> dict[int, tuple[Array, Reference]]:
     """Return each design's candidates, its most often detected genes, and the choice among them."""
-    candidates = [np.lexsort(-own)[: min(N_CANDIDATES, np.count_nonzero(own[1]))] for own in levels]
+    candidates = [
+        np.lexsort(-own)[: min(N_CANDIDATES, int(np.sum(own[1] >= FEWEST_CELLS)))] for own in levels
+    ]
     places = [drawn_cells(len(design.cells)) for design in designs]
     columns = np.unique(np.concatenate(candidates))
     cells = np.concatenate([d.cells[own] for d, own in zip(designs, places, strict=True)])
