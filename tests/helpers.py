@@ -56,3 +56,17 @@ def margins(mean, shape):
 def places(adata, edges):
     """Return the positions in `var` of each edge's first and second gene."""
     return np.array([adata.var_names.get_indexer(edges[end]) for end in ("gene_1", "gene_2")])
+
+
+def independent(rng, n_cells, n_genes, depth):
+    """Return the Poisson means of independent genes of every abundance, and the true depths."""
+    share, shape = rng.lognormal(0, 1.5, n_genes), rng.uniform(1, 8, n_genes)
+    depths = depth * rng.lognormal(0, 0.4, n_cells)
+    levels = rng.gamma(shape, share / share.sum() / shape, (n_cells, n_genes))
+    return levels * depths[:, None], depths
+
+
+def cells_of(counts, **obs):
+    index = [f"c{i}" for i in range(len(counts))]
+    var = pd.DataFrame(index=[f"g{j}" for j in range(counts.shape[1])])
+    return AnnData(sparse.csr_matrix(counts), pd.DataFrame(obs, index), var)

@@ -27,7 +27,9 @@ def in_depth_order(adata):
 
 def test_cscore_matches_r(r_counts, flavor):
     counts, depth = r_counts
-    adata = scx.tl.coexpression(AnnData(counts), depth=depth, flavor=flavor, shrink=False, copy=True)
+    adata = scx.tl.coexpression(
+        AnnData(counts), depth=depth, flavor=flavor, shrink=False, copy=True
+    )
     assert_same(scx.get.matrix(adata), reference("cscore_estimate"), 1e-5)
     assert np.flatnonzero(adata.var["coexpr_undefined"]).tolist() == [17]
     assert adata.uns["coexpr"]["n_clipped"] == np.sum(upper(reference("cscore_estimate")) ** 2 == 1)

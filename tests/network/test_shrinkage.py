@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sc_coexpr as scx
-from sc_coexpr._runtime.workers import Workers
 from sc_coexpr.stats.network.spectrum import leading_subspace
 
 

@@ -44,7 +44,9 @@ def test_antibodies_are_tested_if_named(adata):
     scx.tl.coexpression(both, targets="A")
     assert scx.get.matrix(both).columns.tolist() == [*adata.var_names, "A"]
     for mask in (["A", "B", "C", "D"], both.var["feature_types"] == "Antibody Capture"):
-        assert_same(network(both, mask_var=mask), network(both[:, 90:], depth=sums), 0)
+        assert_same(
+            network(both, mask_var=mask, correct_depth=False), network(both[:, 90:], depth=sums), 0
+        )
 
 
 def test_antibodies_are_not_fitted_drawn_or_given_effects(adata):
@@ -77,6 +79,7 @@ def in_raw(adata):
     return result
 
 
+@pytest.mark.filterwarnings("ignore:Found no module")
 @pytest.mark.parametrize("genes", [slice(None), slice(None, None, -1), slice(0, 40)], ids=str)
 def test_counts_in_raw(adata, genes):
     part, plain = in_raw(adata)[:, genes].copy(), adata[:, genes].copy()
@@ -113,7 +116,7 @@ def test_raw_on_disk(adata, tmp_path):
     backed = ad.read_h5ad(tmp_path / "a.h5ad", backed="r")
     scx.tl.coexpression(backed, use_raw=True)
     backed.file.close()
-    assert_same(scx.get.matrix(backed), network(part, use_raw=True)[0])
+    assert_same(scx.get.matrix(backed), network(part, use_raw=True, shrink=None)[0])
 
 
 @pytest.fixture
@@ -162,7 +165,7 @@ def test_the_command_gets_its_own_advice(named):
     for (python, command), own, other in [
         (failure(in_raw(named)), "use_raw=True", "--raw"),
         (failure(named, targets="S3"), "gene_symbols='name'", "--gene-symbols name"),
-        (failure(named, targets="g3", shrink=True), "shrink=False", "--shrink"),
+        (failure(named, method="rank", se=True), "out se", "--se"),
     ]:
         assert (own in python, other in python) == (True, False)
         assert (own in command, other in command) == (False, True)

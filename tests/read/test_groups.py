@@ -1,10 +1,10 @@
-"""Groups, targets and the robust depth."""
+"""Groups and targets."""
 
 import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_same, margins, network, places, simulate
+from helpers import assert_same, simulate
 from scipy import stats
 
 import sc_coexpr as scx
@@ -19,7 +19,7 @@ def typed(adata):
 
 
 def test_a_group_is_the_call_on_its_cells(typed, method):
-    options = {"depth": "depth", "n_top_genes": 40, "shrink": True}
+    options = {"depth": "depth", "n_top_genes": 40, "shrink": True, "store": "all"}
     scx.tl.coexpression(typed, method, groupby="type", **options)
     for group in ("NK/T", "B"):
         alone = scx.tl.coexpression(typed[typed.obs["type"] == group], method, copy=True, **options)
@@ -30,8 +30,10 @@ def test_a_group_is_the_call_on_its_cells(typed, method):
 @pytest.mark.filterwarnings("ignore:.*(zarr|Zarr|shard)")
 @pytest.mark.parametrize("kind", ["h5ad", "zarr"])
 def test_labels_survive_saving_and_subsetting(typed, kind, tmp_path):
-    scx.tl.coexpression(typed, groupby=["type", "day"], covariates="day", n_top_genes=20)
-    scx.tl.coexpression(typed, groupby="day", key_added="days")
+    scx.tl.coexpression(
+        typed, groupby=["type", "day"], covariates="day", n_top_genes=20, store="all"
+    )
+    scx.tl.coexpression(typed, groupby="day", key_added="days", store="all")
     getattr(typed, f"write_{kind}")(tmp_path / f"saved.{kind}")
     saved = getattr(ad, f"read_{kind}")(tmp_path / f"saved.{kind}")[:, ::-2]
     for key, groups in (("coexpr", [("NK/T", 1), ["B", "2"]]), ("days", [1, 2.0, "2"])):
@@ -68,9 +70,9 @@ def test_small_groups_are_skipped_in_one_warning(typed, method):
 def test_a_new_call_replaces_all_of_the_old_one(typed):
     scx.tl.coexpression(typed, groupby="type", se=True)
     with pytest.raises(ValueError, match="Pass group, one of: 'NK/T', 'B'"):
-        scx.get.edges(typed)
+        scx.get.matrix(typed)
     scx.tl.coexpression(typed)
-    assert (set(typed.varp), set(typed.varm)) == ({"coexpr", "coexpr_z"}, set())
+    assert (set(typed.varp), set(typed.varm)) == ({"coexpr", "coexpr_z"}, {"coexpr_factors"})
     with pytest.raises(ValueError, match="has no groups"):
         scx.get.edges(typed, group="B")
     scx.tl.coexpression(typed, groupby="type")
@@ -94,6 +96,7 @@ def test_targets_are_rows_of_the_whole_network(n_targets, options):
     adata = simulate(300, 400, module=100)
     adata.obs["batch"] = np.arange(300) % 2 == 0
     targets = adata.var_names[::-5][:n_targets]
+    options = options | {"shrink": False}
     whole = scx.tl.coexpression(adata, depth="depth", copy=True, **options)
     scx.tl.coexpression(adata, depth="depth", targets=targets, n_top_genes=10, **options)
     for value in ["estimate", "z", *["se"] * ("se" in options)]:
@@ -106,7 +109,8 @@ def test_targets_are_rows_of_the_whole_network(n_targets, options):
     edges = scx.get.edges(adata, max_padj=1)
     assert len(edges) == n_targets * 399 - n_targets * (n_targets - 1) // 2
     assert set(edges["gene_1"]) == set(targets)
-    assert_same(edges["padj"], stats.false_discovery_control(edges["pvalue"]), 1e-12)
+    if "flavor" in options:
+        assert_same(edges["padj"], stats.false_discovery_control(edges["pvalue"]), 1e-12)
 
 
 def test_reading_targets(typed):
@@ -128,25 +132,3 @@ def test_bad_targets(adata):
         scx.tl.coexpression(adata, targets=["g0", "g1"])
     with pytest.raises(ValueError, match="Nearest: 'g1'"):
         scx.tl.coexpression(adata, targets="G1")
-    with pytest.raises(ValueError, match="cannot go with targets"):
-        scx.tl.coexpression(adata, targets="g1", shrink=True)
-
-
-def test_the_robust_depth_removes_the_edges_of_dominant_genes(method):
-    fit = margins(np.r_[300, 200, 100, np.geomspace(4, 0.5, 1200)], np.r_[2, 2, 2, [10] * 1200])
-    cells = scx.tl.simulate_copula(fit, 3000, correlation=None, rng=0)
-    found = {}
-    for depth in ("row_sums", "robust"):
-        scx.tl.coexpression(cells, method, depth=depth, n_top_genes=200)
-        found[depth] = scx.get.edges(cells)
-    assert len(found["row_sums"]) > 100
-    assert places(cells, found["robust"]).shape[1] <= 3
-
-
-def test_the_robust_depth_counts_genes_that_were_cut():
-    adata = simulate(200, 300)
-    counts = adata.X.toarray()
-    dominant = np.argsort(-(counts / counts.sum(axis=1, keepdims=True)).mean(axis=0))[:10]
-    adata.obs["total_counts"] = counts.sum(axis=1)
-    expected = network(adata[:, :100], depth=np.delete(counts, dominant, axis=1).sum(axis=1))
-    assert_same(network(adata[:, :100], depth="robust"), expected, 0)

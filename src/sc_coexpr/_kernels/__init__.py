@@ -62,7 +62,7 @@ CURVE = 64
 SMALL_COUNT = 32
 """Counts below this are tallied one by one for the Gamma fit; larger ones are interpolated."""
 
-SIZE_BINS, SIZE_BEND = 128, 6.0
+SIZE_BINS, SIZE_BEND = 129, 6.0
 """For shrinkage, pairs of t standard errors are binned by t / (|t| + bend)."""
 
 V_LIMIT, V_STEP = 7.0, 1 / 16

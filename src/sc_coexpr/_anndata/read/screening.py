@@ -43,11 +43,16 @@ def _record(
     return {"depth_correction": {**correction, "depth_change": change}, "n_odd_cells": n_odd}
 
 
-def _reason_to_trust(adata: AnnData, counts: Counts, depth: Depth) -> str | None:
-    """Say why the depth is to be left alone, if it is."""
-    known, n_genes = (depth.values > 0) & (counts.row_sums > 0), counts.is_gene.sum()
+def _is_own_sum(counts: Counts, depth: Depth) -> bool:
+    """Tell whether the depth is, near enough, the sum of the genes at hand."""
+    known = (depth.values > 0) & (counts.row_sums > 0)
     ratios = np.log(depth.values[known] / counts.row_sums[known])
-    is_own_sum = ratios.size > 0 and ratios.std() < _LIKE_ROW_SUMS
+    return counts.uncut is None and ratios.size > 0 and bool(ratios.std() < _LIKE_ROW_SUMS)
+
+
+def _reason_to_trust(adata: AnnData, counts: Counts, depth: Depth, is_own_sum: bool) -> str | None:
+    """Say why the depth is to be left alone, if it is."""
+    n_genes = counts.is_gene.sum()
     if depth.source == "obs['seq_depth']" and not np.array_equal(depth.values, counts.row_sums):
         return "the simulator's depth is exact"
     if n_genes < _LARGEST_PROGRAMME and not is_own_sum:
@@ -73,10 +78,15 @@ def screen_designs(
     workers: Workers,
 ) -> list[ScreenedDesign]:
     """Correct the depth of designs that share no cell. `levels` are their `gene_levels`."""
-    reason = _reason_to_trust(adata, counts, depth)
+    is_own_sum = _is_own_sum(counts, depth)
+    reason = _reason_to_trust(adata, counts, depth, is_own_sum)
     results = []
     for each in screen(
-        counts.matrix, designs, levels * counts.is_gene, workers, refit_depth=reason is None
+        counts.matrix,
+        designs,
+        levels * counts.is_gene,
+        workers,
+        depth_kind="trusted" if reason else "row sums" if is_own_sum else "other",
     ):
         genes = adata.var_names[each.design.reference_genes].tolist()
         why = reason or ("" if genes else "too few genes are unrelated to the others")

@@ -21,6 +21,9 @@ _MOST_CELLS = 3072
 """A programme too weak to show in this many cells moves no z by 1 in 100,000."""
 _RUN = 16
 """Cells are drawn in runs of the design's order, so that small batches are not cut to one cell."""
+_FEWEST_COUNTS = 10
+"""A weighted sum of fewer counts tells which genes they were, and strata of it would correlate
+those genes. So where a tenth of the cells have fewer, all reference genes weigh the same."""
 _MOST_FACTORS = 12
 """Weaker programmes are left to the fit of the remaining error, pair by pair."""
 
@@ -41,19 +44,23 @@ def drawn_cells(n_cells: int) -> Array:
     return np.flatnonzero(np.floor((runs + 1) * share) > np.floor(runs * share))
 
 
-def find_reference(counts: Array, depth: Array, covariates: Covariates | None) -> Reference:
+def find_reference(
+    counts: Array, depth: Array, covariates: Covariates | None, *, is_row_sums: bool
+) -> Reference:
     """Choose among candidate genes, whose `counts` are ``[cell, gene]`` in float32."""
     strata, mean = Strata(depth, covariates), counts.sum(axis=0, dtype=np.float64) / depth.sum()
     n_cells = max(float(strata.free.sum()), 1)
     expected = np.outer(depth.astype(np.float32), mean.astype(np.float32))
     values, sensitivity = _root_counts(counts, expected, strata)
     correlation = values.T @ values
-    centrality = _centrality(correlation, sensitivity, n_cells)
+    centrality = _centrality(correlation, sensitivity, n_cells, is_row_sums)
     # A count's weight is the inverse of its variance over its mean, which is at least 1.
     rest, damping = counts - expected, 1 / (1 + expected)
     variance = np.einsum("ig,ig,ig->g", rest, rest, damping)
     variance /= np.maximum(np.einsum("ig,ig->g", expected, damping), 1e-6)
     weights = centrality / np.maximum(variance, 1)
+    if np.quantile(counts @ (weights > 0).astype(np.float32), 0.1) < _FEWEST_COUNTS:
+        weights = (centrality > 0.5 * np.median(centrality)) * 1.0
     weights /= max(weights @ mean, 1e-300)
     return Reference(weights, _is_off(correlation, sensitivity * centrality, n_cells))
 
@@ -78,7 +85,7 @@ def _root_counts(counts: Array, expected: Array, strata: Strata) -> tuple[Array,
     return values, slope * inverse * np.sqrt(strata.free.sum()) / len(counts)
 
 
-def _centrality(correlation: Array, sensitivity: Array, n_cells: float) -> Array:
+def _centrality(correlation: Array, sensitivity: Array, n_cells: float, is_row_sums: bool) -> Array:
     """Return a weight from 0 to 1 for each gene: how near its loadings are to the crowd's centre."""
     varies = sensitivity > 0
     values, vectors = leading_eigenvectors(correlation, sensitivity, _MOST_FACTORS)
@@ -104,7 +111,8 @@ def _centrality(correlation: Array, sensitivity: Array, n_cells: float) -> Array
         centre = np.average(loadings, 0, weights / np.sqrt(spread))
     # If a fifth of the genes disagree and are unrelated at the given depth, that depth is right and
     # the crowd is a programme. Half of unrelated genes lie within the median distance.
-    if np.mean((distances(0) < half * noise) & (weights < 0.5)) > 0.1:
+    # Row sums are no such witness: a programme that holds most counts is unrelated at them too.
+    if not is_row_sums and np.mean((distances(0) < half * noise) & (weights < 0.5)) > 0.1:
         spread, weights = noise, np.maximum(1 - (distances(0) / noise / cut) ** 2, 0) ** 2
     centrality = np.zeros(len(varies))
     centrality[varies] = weights * np.sqrt(noise / spread)

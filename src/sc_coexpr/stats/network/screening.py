@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -48,7 +48,7 @@ def screen(
     levels: Array,
     workers: Workers,
     *,
-    refit_depth: bool,
+    depth_kind: Literal["trusted", "row sums", "other"],
 ) -> list[Screening]:
     """Screen the cells of every design, which must not overlap, in at most three passes for all.
 
@@ -56,7 +56,9 @@ def screen(
     non-zeros. Both are 0 for columns that are not genes.
     """
     with one_blas_thread():
-        references = _references(matrix, designs, levels, workers) if refit_depth else {}
+        references = {}
+        if depth_kind != "trusted":
+            references = _references(matrix, designs, levels, depth_kind == "row sums", workers)
     genes = np.zeros((len(designs), matrix.n_genes, 2), np.float32)
     groups, depth = np.full(matrix.n_cells, -1), np.zeros(matrix.n_cells)
     for k, design in enumerate(designs):
@@ -94,7 +96,11 @@ def screen(
 
 
 def _references(
-    matrix: CountMatrix | ChunkedMatrix, designs: Sequence[Design], levels: Array, workers: Workers
+    matrix: CountMatrix | ChunkedMatrix,
+    designs: Sequence[Design],
+    levels: Array,
+    is_row_sums: bool,
+    workers: Workers,
 ) -> dict[int, tuple[Array, Reference]]:
     """Return each design's candidates, its most often detected genes, and the choice among them."""
     candidates = [
@@ -113,7 +119,10 @@ def _references(
         design, own = designs[k], places[k]
         covariates = design.covariates and design.covariates.take(own)
         return find_reference(
-            rows.to_csr().astype(np.float32).toarray(), design.depth[own], covariates
+            rows.to_csr().astype(np.float32).toarray(),
+            design.depth[own],
+            covariates,
+            is_row_sums=is_row_sums,
         )
 
     return {

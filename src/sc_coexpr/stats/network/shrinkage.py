@@ -27,6 +27,8 @@ _FEW_CELLS = 30
 times the normal one. At 100, estimates in simulated modules come out 0.2 too low."""
 _MISFIT = 0.1
 """The relative error of the map from scores to expression, between Gamma and log-normal laws."""
+_BEYOND_DOUBT = 10
+"""No handful of cells gives this much evidence."""
 _MOMENT_NOISE = 8
 """n var(r) / r² of a strong moment estimate, for expression as skewed as an exponential."""
 
@@ -102,7 +104,7 @@ class Shrinkage:
     def __init__(
         self, leading: Array, scale: GeneScale, n_cells: float, carrying: Array, workers: Workers
     ) -> None:
-        self._n_cells, self._unit, n_leading = n_cells, np.float32(n_cells**-0.5), leading.shape[1]
+        self._unit, n_leading = np.float32(n_cells**-0.5), leading.shape[1]
         self._scale = GeneScale(*(each.astype(np.float32) for each in scale))
         leading *= self._unit
         np.fill_diagonal(leading, 1)
@@ -148,12 +150,12 @@ class Shrinkage:
         shrunk = self._to_estimate(common + rest * sd, pairs)
         if plain is None:
             return shrunk
-        size, square, steadying = (
-            np.abs(shrunk),
-            shrunk * shrunk,
-            pairs.outer(self._scale.steadying),
-        )
-        gap = np.clip(plain * steadying - self._to_estimate(seen, pairs), -size, size)
-        noise = pairs.outer(self._inverse_scale**2) + _MOMENT_NOISE * square
-        misfit = square * np.float32(_MISFIT**2 * self._n_cells) * (steadying > 0)
-        return np.clip(shrunk + gap * misfit / (misfit + noise), -1, 1)
+        steadying, square = pairs.outer(self._scale.steadying), shrunk * shrunk
+        gap = (plain * steadying - self._to_estimate(seen, pairs)) * (steadying > 0)
+        noise = (pairs.outer(self._inverse_scale**2) + _MOMENT_NOISE * square) * self._unit**2
+        # Expression that is far from any such law, as in a rare population, shows as a gap beyond
+        # three errors. It is believed only where the scores leave no doubt of the pair.
+        strength = np.maximum(np.abs(evidence) / _BEYOND_DOUBT, 1)
+        beyond = np.maximum(gap * gap - 9 * noise, 0) * (1 - strength**-2)
+        misfit, most = _MISFIT**2 * square + beyond, np.abs(shrunk) * strength
+        return np.clip(shrunk + np.clip(gap, -most, most) * misfit / (misfit + noise), -1, 1)

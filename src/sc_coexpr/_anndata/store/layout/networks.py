@@ -65,12 +65,9 @@ def _usual_of_network(key: str) -> list[Slot]:
 def _implied_by_network(adata: AnnData, key: str, entry: Mapping[str, Any] | None) -> list[Slot]:
     if entry is None:
         # Joining objects by gene keeps nothing but these columns, which together are unmistakable.
-        figures, weight = network_slots(key, None, (), GENE_FIGURES), figure_slot(key, "weight")
-        return (
-            [*figures, *[weight] * weight.is_in(adata)]
-            if all(slot.is_in(adata) for slot in figures)
-            else []
-        )
+        figures = network_slots(key, None, (), GENE_FIGURES)
+        others = [s for s in (figure_slot(key, "weight"), factors_slot(key)) if s.is_in(adata)]
+        return [*figures, *others] if all(slot.is_in(adata) for slot in figures) else []
     n_groups = len(entry["groups"]) if "groups" in entry else None
     return network_slots(key, n_groups, entry["matrices"], entry.get("columns", ()))
 
