@@ -1,6 +1,8 @@
 import gzip
+import re
 import subprocess
 import sys
+from html.parser import HTMLParser
 
 import h5py
 import numpy as np
@@ -33,8 +35,9 @@ def test_the_example_data(pbmc):
     assert 0.15 < pbmc.X.sum() / pbmc.obs["n_counts"].sum() < 0.25
     done = subprocess.run([sys.executable, "-m", "sc_coexpr"], capture_output=True, text=True)
     assert done.returncode == 0
-    assert "765 genes in 700 cells (cscore; depth: obs['n_counts'])" in done.stdout
-    assert "HLA-DRA" in done.stdout
+    assert (done.stderr, done.stdout.count("Modules and their hubs")) == ("", 3)
+    assert "genes in 240 cells (cscore; depth: obs['n_counts'])" in done.stdout
+    assert re.search(r"M\d +\d+ genes +HLA-D", done.stdout)
 
 
 def test_workbook_keeps_names_as_text(adata, h5ad, tmp_path):
@@ -91,6 +94,8 @@ def test_10x_formats(adata, tmp_path, capsys):
         (["cells.h5ad", "--edges", "link.csv"], "will not be overwritten"),
         ([".", "--edges", "link.csv"], "will not be overwritten"),
         (["cells.h5ad", "--edges", "e.txt"], "must end in"),
+        (["cells.h5ad", "--report", "r.pdf"], "must end in"),
+        (["cells.h5ad", "--modules", "link.csv"], "will not be overwritten"),
         (["cells.h5ad", "--heatmap", "nowhere/h.png"], "not a folder"),
         (["cells.h5ad", "--edges", "e.xlsx", "--heatmap", "h.png"], "do not fit"),
     ],
@@ -111,6 +116,7 @@ def test_errors_are_one_line_and_write_nothing(h5ad, arguments, message, capsys,
     ("options", "parameters"),
     [
         ([], {}),
+        (["--store", "edges"], {"store": "edges"}),
         (["--shrink"], {"shrink": True}),
         (["--no-shrink", "--no-correct-depth"], {"shrink": False, "correct_depth": False}),
     ],
@@ -123,9 +129,18 @@ def test_switches_and_their_defaults_are_the_librarys(adata, h5ad, tmp_path, opt
     )
 
 
-def test_a_bad_option_is_one_line(capsys):
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--method pearson",
+        "--report r.html --target CD79A",
+        "--edges same.csv --modules ./same.csv",
+        "--store edges --max-padj 0.5",
+    ],
+)
+def test_a_bad_option_is_one_line(options, capsys):
     with pytest.raises(SystemExit, match="2"):
-        run("--method", "pearson")
+        run(*options.split())
     assert len(capsys.readouterr().err.splitlines()) == 1
 
 
@@ -140,6 +155,50 @@ def test_groups_and_covariates(adata, tmp_path, capsys):
     assert f"NK/T: {sizes['NK/T']} edges" in capsys.readouterr().out
     written = pd.read_csv(tmp_path / "e.csv")["group"].value_counts().to_dict()
     assert written == {"'=B": sizes["=B"], "NK/T": sizes["NK/T"]}
+
+
+class Page(HTMLParser):
+    """The tags of a page, the addresses in it, and its texts by their tag."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.addresses, self.texts = [], [], set()
+        self.feed(path.read_text("utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append(tag)
+        self.addresses += [value for name, value in attrs if name.endswith(("href", "src"))]
+
+    def handle_data(self, data):
+        self.texts.add((self.tags[-1] if self.tags else None, data))
+
+
+@pytest.mark.filterwarnings("default:(Skipped groups|Found no module)")
+def test_modules_and_a_report_for_every_group(adata, tmp_path):
+    gene, label = "<script>a()</script>", "<b>NK/T & $x$"
+    adata.var_names = [gene, "=1+1", *adata.var_names[2:]]
+    adata.obs["type"] = [label] * 140 + ["B"] * 145 + ["few"] * 12 + ["tiny"] * 3
+    adata.write_h5ad(tmp_path / "cells.h5ad")
+    outputs = ["--modules", tmp_path / "m.csv", "--report", tmp_path / "r.html"]
+    assert run(tmp_path / "cells.h5ad", "--groupby", "type", "--depth", "depth", *outputs) == 0
+    table = pd.read_csv(tmp_path / "m.csv")
+    assert table.columns.tolist() == ["source", "target", "weight", "group"]
+    assert set(table["group"]) == {label, "B"}
+    assert {gene, "'=1+1", *adata.var_names[2:10]} <= set(table["target"])
+    page = Page(tmp_path / "r.html")
+    assert not {"script", "b", "link"} & set(page.tags)
+    assert all(address.startswith(("#", "data:")) for address in page.addresses)
+    assert {("h2", label), ("h2", "few"), ("text", label), ("text", gene)} <= page.texts
+    assert any("'tiny'" in text for _, text in page.texts)
+
+
+@pytest.mark.filterwarnings("default:Found no module")
+def test_a_report_of_cells_with_no_edge(adata, tmp_path):
+    adata[:, 10:].copy().write_h5ad(tmp_path / "cells.h5ad")
+    outputs = ["--modules", tmp_path / "m.xlsx", "--report", tmp_path / "r.html"]
+    assert run(tmp_path / "cells.h5ad", "--depth", "depth", *outputs) == 0
+    assert pd.read_excel(tmp_path / "m.xlsx").shape == (0, 3)
+    assert any("Found no module" in text for _, text in Page(tmp_path / "r.html").texts)
 
 
 @pytest.mark.filterwarnings("ignore:.*(zarr|Zarr|shard)")

@@ -191,10 +191,10 @@ def test_results_of_release_0_2_are_read(old):
     assert scx.get.modules(old)["target"].isin(modules["target"]).all()
 
 
+@pytest.mark.filterwarnings("ignore:The depth is the sum of only 10 genes")
 def test_results_of_release_0_2_are_ours(old):
     assert scx.tl.null_dataset(old, 10, n_genes=5).n_obs == 20
     old.obs["arm"], old.var["coexpr_target"] = np.arange(90) % 2, "mine"
-    old.obs["total_counts"] = 1000 + np.arange(90) % 7 * 10
     run_all(old, ["plain", "modules", "margins", "thin", "design"])
     scx.tl.coexpression(old, key_added="grouped")
     scx.tl.inject_de_signal(old, design=old.obs[["arm"]], key_added="own")

@@ -1,4 +1,4 @@
-"""The command's outputs: an edge table that Cytoscape and spreadsheets open, and a heatmap."""
+"""The command's outputs: tables that Cytoscape and spreadsheets open, and a heatmap."""
 
 import io
 import os
@@ -17,10 +17,11 @@ from .read import input_files
 
 TABLE_SUFFIXES = (".xlsx", ".csv", ".tsv")
 PLOT_SUFFIXES = (".png", ".pdf", ".svg")
+REPORT_SUFFIXES = (".html", ".htm")
 _BYTES_PER_SHEET_CELL = 300
 """XlsxWriter took 284 at its peak, on 100,000 edges."""
 _SHEET_ROWS = 2**20 - 1
-_GENE_COLUMNS = ("gene_1", "gene_2")
+_NAME_COLUMNS = ("gene_1", "gene_2", "source", "target", "group")
 
 
 def check_output(path: Path, suffixes: Sequence[str], source: Path | None) -> None:
@@ -68,44 +69,44 @@ def draw_heatmaps(
     path.write_bytes(image.getbuffer())
 
 
-def write_edges(edges: pd.DataFrame, path: Path) -> None:
-    """Write `edges` in the format that the suffix names.
+def write_table(table: pd.DataFrame, subject: str, path: Path) -> None:
+    """Write a table of the `subject`, "edges" or "modules", in the format that the suffix names.
 
     Only .xlsx can mark a cell as text, so that SEPT2 does not turn into a date. In the other two, a
     name that a spreadsheet would run as a formula gets a leading apostrophe.
     """
     suffix = path.suffix.lower()
     if suffix == ".xlsx":
-        _write_workbook(edges, path)
+        _write_workbook(table, subject, path)
         return
     guarded = {
-        name: edges[name].astype("category").map(_guard_formula, na_action="ignore")
-        for name in edges.columns.intersection([*_GENE_COLUMNS, "group"])
+        name: table[name].astype("category").map(_guard_formula, na_action="ignore")
+        for name in table.columns.intersection(_NAME_COLUMNS)
     }
-    edges.assign(**guarded).to_csv(path, sep="," if suffix == ".csv" else "\t", index=False)
+    table.assign(**guarded).to_csv(path, sep="," if suffix == ".csv" else "\t", index=False)
 
 
 def _guard_formula(name: str) -> str:
     return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
 
 
-def _write_workbook(edges: pd.DataFrame, path: Path) -> None:
+def _write_workbook(table: pd.DataFrame, subject: str, path: Path) -> None:
     from xlsxwriter import Workbook
 
     advice = "Write a .csv, or lower --max-padj."
-    if len(edges) > _SHEET_ROWS:
+    if len(table) > _SHEET_ROWS:
         raise ValueError(
-            f"{len(edges):,} edges do not fit the {_SHEET_ROWS:,} rows of a spreadsheet. {advice}"
+            f"{len(table):,} rows do not fit the {_SHEET_ROWS:,} of a spreadsheet. {advice}"
         )
-    require_memory(_BYTES_PER_SHEET_CELL * edges.size, f"a sheet of {len(edges):,} edges", advice)
+    require_memory(_BYTES_PER_SHEET_CELL * table.size, f"a sheet of {len(table):,} rows", advice)
     # In memory: on a full disk, XlsxWriter leaves files open that each fail again when collected.
     file = io.BytesIO()
     with Workbook(file, {"in_memory": True}) as book:
-        sheet, text = book.add_worksheet("edges"), book.add_format({"num_format": "@"})
-        sheet.set_column(0, len(_GENE_COLUMNS) - 1, 16, text)
+        sheet, text = book.add_worksheet(subject), book.add_format({"num_format": "@"})
+        sheet.set_column(0, 1, 16, text)
         sheet.freeze_panes(1, 0)
-        sheet.write_row(0, 0, edges.columns)
-        for row, values in enumerate(edges.itertuples(index=False), 1):
+        sheet.write_row(0, 0, table.columns)
+        for row, values in enumerate(table.itertuples(index=False), 1):
             for column, value in enumerate(values):
                 if isinstance(value, str):
                     sheet.write_string(row, column, value, text)

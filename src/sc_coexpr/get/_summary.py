@@ -147,7 +147,7 @@ def _elsewhere(
 ) -> dict[str, Any]:
     """Return the group with the highest mean score, and by how far it exceeds the `own` cells."""
     means = np.array([scores[each].mean(axis=0) for each in cells.values()])
-    labels, spread = list(cells), scores[own].std(axis=0)
+    labels, spread = list(cells), scores[own].std(axis=0, dtype=np.float64)
     excess = (means.max(axis=0) - scores[own].mean(axis=0)) / np.where(spread > 0, spread, np.inf)
     highest = group_column(groups, [labels[k] for k in means.argmax(axis=0)])
     return {"highest_in": highest, "excess": excess}

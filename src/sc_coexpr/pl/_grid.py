@@ -54,8 +54,8 @@ def grid(
         for each in (rows, columns)
     )
     upright = inches_of(columns) > column_inches
-    width, height = column_inches * len(columns), _ROW_INCHES * max(len(rows), 5)
-    size = width + inches_of(rows) + 1.4, height + upright * inches_of(columns) + 0.8
+    width, height = max(column_inches * len(columns), 1), _ROW_INCHES * max(len(rows), 5)
+    size = width + inches_of(rows) + 1.6, height + upright * inches_of(columns) + 0.8
     with panels(ax, show, size=(min(size[0], _MOST_INCHES), min(size[1], _MOST_INCHES))) as (ax,):
         image = ax.imshow(values, aspect="auto", interpolation="nearest", **colouring)
         style: dict[str, Any] = {"fontsize": FONT, "parse_math": False}
@@ -63,13 +63,13 @@ def grid(
         ax.set_yticks(range(len(rows)), rows, **style)
         ax.tick_params(length=0)
         ax.grid(visible=False)
-        share = min(1.6 / height, 1)
-        place = ax.inset_axes((1 + 0.1 / width, 1 - share, 0.12 / width, share))
+        shape: dict[str, Any] = {"shrink": min(1.6 / height, 1), "aspect": 12, "anchor": (0, 1)}
+        shape |= {"pad": 0.1 / width, "fraction": 0.15 / width}
         under, over = bool((values < image.norm.vmin).any()), bool((values > image.norm.vmax).any())
         beyond = ("neither", "min", "max", "both")[under + 2 * over]
-        bar = ax.figure.colorbar(image, cax=place, extend=beyond)
+        bar = ax.figure.colorbar(image, ax=ax, extend=beyond, **shape)
         bar.set_label(textwrap.fill(scale_label, 22), size=FONT)
-        place.tick_params(labelsize=FONT)
+        bar.ax.tick_params(labelsize=FONT)
         yield ax
 
 

@@ -120,8 +120,6 @@ def _draw_edges(ax: "Axes", table: pd.DataFrame, ends: Array, faint: Array, n_ge
 def _name_genes(
     ax: "Axes", names: pd.Index, places: Array, outward: Array, centres: list[str]
 ) -> None:
-    from matplotlib.patheffects import withStroke
-
     for name, place, way in zip(names, places, outward, strict=True):
         ax.annotate(
             name,
@@ -134,7 +132,8 @@ def _name_genes(
             # Beside a ring there is room for about nine letters.
             fontsize=8 if abs(way.real) < 0.3 else np.clip(72 / max(len(str(name)), 1), 4.5, 8),
             fontweight="bold" if name in centres else "normal",
-            path_effects=[withStroke(linewidth=2, foreground="white")],
+            # An outline would turn the text into paths in SVG and PDF files.
+            bbox={"facecolor": "white", "alpha": 0.6, "linewidth": 0, "pad": 0},
         )
 
 

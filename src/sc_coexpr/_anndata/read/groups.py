@@ -79,13 +79,17 @@ def group_column(groups: Mapping[Label, Any], labels: Sequence[Label]) -> pd.Ind
     return pd.Index([groups[label] for label in labels], tupleize_cols=False)
 
 
+def stack(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """Put tables one under another. An empty one has no say in the columns' types."""
+    tables = list(tables)
+    return pd.concat([each for each in tables if len(each)] or tables[:1], ignore_index=True)
+
+
 def stack_groups(tables: Mapping[Label, pd.DataFrame], groups: Mapping[Label, Any]) -> pd.DataFrame:
     """Join the groups' tables under a first column `group`. With no `groups`, there is just one."""
     if not groups:
         return next(iter(tables.values()))
-    # An empty table has no say in the columns' types.
-    filled = [table for table in tables.values() if len(table)] or [next(iter(tables.values()))]
-    stacked = pd.concat(filled, ignore_index=True)
+    stacked = stack(tables.values())
     sizes = [len(table) for table in tables.values()]
     stacked.insert(0, "group", group_column(groups, list(tables)).repeat(sizes))
     return stacked

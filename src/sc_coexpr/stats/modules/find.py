@@ -25,8 +25,10 @@ _VOTERS = 30
 _LEAST_LOADING = 0.2
 """Below this, a module explains under 4% of a gene's variance, however significant that is."""
 _SAME = 0.85
-"""Two cores are one programme if what they share correlates this well. Distinct ones that rise in
-the same cells, such as mitochondrial and ambient RNA in damaged nuclei, reach 0.8."""
+"""A fragment belongs to a core if what they share correlates this well: over 70% of variance."""
+_FRAGMENT = 10
+"""Chance clusters of scarce edges are smaller than this. Larger cores stand, however well they
+correlate: mitochondrial and ambient RNA rise in the same damaged nuclei, and are two things."""
 
 
 class _Core(NamedTuple):
@@ -68,7 +70,7 @@ def _tie_to(graph: Graph, genes: Array) -> _Core:
 
 
 def _merged(graph: Graph, cores: list[_Core], least: float) -> list[_Core]:
-    """Join the cores whose shared parts correlate by `least` or more, the closest first.
+    """Join fragments to the cores that they correlate with by `least` or more, closest first.
 
     Where edges are scarce, those of one programme fall into several clusters.
     """
@@ -76,7 +78,8 @@ def _merged(graph: Graph, cores: list[_Core], least: float) -> list[_Core]:
         loadings = np.array([core.loading for core in cores])
         cross = np.array([loadings[:, core.voters] @ core.votes for core in cores])
         alike = cross / cross.diagonal()[:, None]
-        alike = np.triu(alike + alike.T, 1) / 2
+        is_small = np.array([len(core.genes) < _FRAGMENT for core in cores])
+        alike = np.triu(alike + alike.T, 1) / 2 * (is_small | is_small[:, None])
         first, second = divmod(int(alike.argmax()), len(cores))
         if alike[first, second] < least:
             break
