@@ -63,15 +63,15 @@ def test_independent_genes_give_no_module(method, tmp_path):
         scx.pl.module_hubs(saved)
 
 
-def test_no_member_is_without_an_edge(pbmc):
-    scx.tl.coexpression(pbmc)
-    scx.tl.gene_modules(pbmc)
-    module, edges = pbmc.var["module"].astype(object), scx.get.edges(pbmc).query("z > 0")
-    inside = edges[module[edges["gene_1"]].to_numpy() == module[edges["gene_2"]].to_numpy()]
-    members = set(module.dropna().index)
-    assert members <= {*edges["gene_1"], *edges["gene_2"]}
-    hubs = scx.get.modules(pbmc).groupby("source").head(3)["target"]
-    assert set(hubs) <= {*inside["gene_1"], *inside["gene_2"]}
+def test_genes_with_no_edge_may_follow_but_never_lead():
+    cells, truth = planted([100], n_cells=200, within=0.4)
+    scx.tl.coexpression(cells)
+    scx.tl.gene_modules(cells)
+    members = scx.get.genes(cells).assign(truth=truth).dropna().sort_values("strength")
+    assert (members["degree"] > 0).is_monotonic_increasing
+    followers = members[members["degree"] == 0]
+    assert len(followers) >= 5
+    assert followers["truth"].mean() >= 0.8
 
 
 def test_modules_that_miss_the_first_round_are_found(found, monkeypatch):

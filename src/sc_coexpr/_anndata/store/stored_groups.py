@@ -48,7 +48,8 @@ def graph_of(network: StoredNetwork) -> Graph:
     """Return what the search for modules needs of a network of all pairs."""
     rows, columns = network.edges(MODULE_FDR)
     edges = positive_edges(rows, columns, network.at("z", rows, columns), len(network.genes))
-    return Graph(network.genes, edges, network.estimates, int(network.record["n_cells"]))
+    n_cells = int(network.record["n_cells"])
+    return Graph(network.genes, edges, network.estimates, n_cells, network.is_shrunk)
 
 
 def degrees(network: StoredNetwork, max_padj: float) -> Array:

@@ -1,7 +1,7 @@
 """Modules of co-expressed genes, from a network's edges and estimates.
 
 Edges say which genes belong together, and estimates say how strongly. Clusters of edges give
-*cores*. Each gene then joins the core that it is most strongly tied to, if it has an edge to it.
+*cores*. Each gene then joins the core that it is most strongly tied to.
 """
 
 from typing import NamedTuple
@@ -24,6 +24,9 @@ _VOTERS = 30
 """A core's best-connected genes stand for it. More add little to a mean, and are noisier."""
 _LEAST_LOADING = 0.2
 """Below this, a module explains under 4% of a gene's variance, however significant that is."""
+_LOADING_WITHOUT_EDGE = 0.4
+"""With this shrunk loading, a gene needs no edge to join: its many weak correlations add up. Lower
+bars let in genes that do not hold in other cells."""
 _SAME = 0.85
 """A fragment belongs to a core if what they share correlates this well: over 70% of variance."""
 _FRAGMENT = 10
@@ -40,6 +43,7 @@ class _Core(NamedTuple):
     """The weight of each of the voters. They add up to 1."""
     loading: Array
     strength: Array
+    has_edge: Array
 
 
 def _tie_to(graph: Graph, genes: Array) -> _Core:
@@ -48,7 +52,7 @@ def _tie_to(graph: Graph, genes: Array) -> _Core:
     A gene's loading is its correlation with what the core shares: its mean estimate with the core,
     over the root of the mean estimate within it. Its strength is that times e / (e + 2), where e is
     the z of its edges to the core, taken together. So a gene that the data say little about does
-    not lead, and one with no edge has no strength.
+    not lead. One with no edge to the core comes after all that have one.
     """
     edges, n_genes = graph.edges[genes], len(graph.genes)
     degree = edges.sum(axis=0)[genes]
@@ -66,7 +70,11 @@ def _tie_to(graph: Graph, genes: Array) -> _Core:
     # Two genes' z with a third are correlated as their own scores are: by about z / √n.
     evidence = sums / np.sqrt(degree @ degree + sums[genes] @ degree / np.sqrt(graph.n_cells))
     strength = loading * evidence / (evidence + 2) * (loading >= _LEAST_LOADING)
-    return _Core(genes, voters, votes[voters], loading.astype(np.float32), strength)
+    has_edge = strength > 0
+    if graph.is_shrunk and len(genes) >= _FRAGMENT and has_edge.any():
+        follows = ~has_edge & (loading >= _LOADING_WITHOUT_EDGE)
+        strength[follows] = strength[has_edge].min() * loading[follows] / 2
+    return _Core(genes, voters, votes[voters], loading.astype(np.float32), strength, has_edge)
 
 
 def _merged(graph: Graph, cores: list[_Core], least: float) -> list[_Core]:
@@ -88,14 +96,18 @@ def _merged(graph: Graph, cores: list[_Core], least: float) -> list[_Core]:
 
 
 def _members(cores: list[_Core], min_size: int) -> list[tuple[Array, Array]]:
-    """Return each module's genes and their strengths. Modules that are too small give theirs up."""
+    """Return each module's genes and their strengths.
+
+    A module with under `min_size` genes that have an edge to its core gives its genes up.
+    """
     while cores:
         strengths = np.array([core.strength for core in cores])
         labels = np.where(strengths.any(axis=0), strengths.argmax(axis=0), -1)
         genes = [np.flatnonzero(labels == k) for k in range(len(cores))]
-        if (smallest := min(map(len, genes))) >= min_size:
+        sizes = [core.has_edge[own].sum() for core, own in zip(cores, genes, strict=True)]
+        if min(sizes) >= min_size:
             return [(own, strength[own]) for own, strength in zip(genes, strengths, strict=True)]
-        cores = [core for core, own in zip(cores, genes, strict=True) if len(own) > smallest]
+        cores = [core for core, size in zip(cores, sizes, strict=True) if size > min(sizes)]
     return []
 
 

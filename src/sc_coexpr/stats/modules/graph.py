@@ -20,6 +20,7 @@ class Graph(NamedTuple):
     estimates: Callable[[Array, Array], Array]
     """Returns the estimates in some rows and columns."""
     n_cells: int
+    is_shrunk: bool
 
 
 def positive_edges(first: Array, second: Array, z: Array, n_genes: int) -> sparse.csr_array:
@@ -74,4 +75,5 @@ def consensus(graphs: Sequence[Graph], share: float) -> Graph:
         return values
 
     edges = (total - best)[genes][:, genes].astype(np.float32)
-    return Graph(genes, edges, estimates, sum(graph.n_cells for graph in graphs))
+    n_cells, is_shrunk = sum(each.n_cells for each in graphs), graphs[0].is_shrunk
+    return Graph(genes, edges, estimates, n_cells, is_shrunk)
