@@ -28,7 +28,7 @@ def with_modules(cells, **options):
 
 
 def halves(folder):
-    """A module holds if its pairs' summed z in the other half is over 3, and a gene if over 1.64."""
+    """A module holds if its pairs' summed z in the other half is over 3; a gene, if over 1.64."""
     for name, *cell_type in REAL_TYPES:
         cells = real_cells(folder, name, *cell_type)
         order = np.random.default_rng(0).permutation(cells.n_obs)
