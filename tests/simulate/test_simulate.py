@@ -8,7 +8,7 @@ from scipy import sparse, stats
 
 import sc_coexpr as scx
 from sc_coexpr._runtime.workers import Workers
-from sc_coexpr.stats.simulate import copula as _copula
+from sc_coexpr.stats.simulate import draws as _draws
 from sc_coexpr.stats.simulate import margins as _margins
 
 
@@ -134,7 +134,7 @@ def test_a_seed_gives_the_same_cells_however_the_work_is_shared(fitted, monkeypa
     expected = scx.tl.simulate_copula(fitted, 1000, rng=7, n_jobs=1).X
     assert expected.has_canonical_format
     assert expected.data.min() > 0
-    monkeypatch.setattr(_copula, "_ENTRIES_PER_TASK", 1)
+    monkeypatch.setattr(_draws, "_ENTRIES_PER_TASK", 1)
     for rng, same in ((7, True), (np.random.default_rng(7), True), (8, False), (None, False)):
         assert (
             (expected != scx.tl.simulate_copula(fitted, 1000, rng=rng, n_jobs=3).X).nnz == 0

@@ -71,39 +71,56 @@ def _poisson(rng: np.random.Generator, work: Array) -> None:
 def draw_cells(
     rng: np.random.Generator,
     depth: Array,
-    mean: Array,
+    samples: Array,
+    means: Array,
     log_levels: Array,
-    factor: Array,
+    loadings: Array,
+    band: Array,
+    first_rows: Array,
+    n_correlated: int,
     order: Array,
+    is_alone: Array,
     counts: Array,
     latent: Array,
 ) -> int:
     """Draw at most `PANEL` cells into ``counts[gene, cell]``, and return the largest count.
 
-    `factor` is the panels of the upper Cholesky factor of the first genes in `order`; the rest are
-    independent. ``latent[cell, gene]`` gets the expression, unless it is empty.
+    `loadings`, `band` and `first_rows` are the `Root` of the first genes in `order`. A gene that
+    `is_alone` is independent. ``latent[cell, gene]`` gets the expression, unless it is empty.
     """
-    n_correlated = factor.shape[1]
-    independent = np.empty((n_correlated, PANEL), np.float32)
-    for k in range(n_correlated):
+    n_factors = loadings.shape[1]
+    independent = np.empty((n_correlated + n_factors, PANEL), np.float32)
+    for k in range(len(independent)):
         for i in range(PANEL):
             independent[k, i] = rng.standard_normal()
-    normal = np.empty((PANEL, PANEL), np.float32)
+    normal, common = np.empty((PANEL, PANEL), np.float32), np.empty((PANEL, PANEL), np.float32)
+    is_one_sample = samples.min() == samples.max()
     level, work = np.empty(PANEL), np.zeros((4, PANEL))
     largest = 0
     for place in range(len(order)):
         gene, row = order[place], place % PANEL
-        if place >= n_correlated:
-            for i in range(PANEL):
-                normal[row, i] = rng.standard_normal()
-        elif row == 0:
-            multiply(factor[place // PANEL, : place + PANEL], independent, normal)
+        if row == 0 and place < n_correlated:
+            panel, first = place // PANEL, first_rows[place // PANEL]
+            n_rows = min(place + PANEL, n_correlated) - first
+            multiply(band[panel, :n_rows], independent[first:], normal)
+            multiply(loadings[panel], independent[n_correlated:], common)
+            for j in range(PANEL if n_factors else 0):
+                for i in range(PANEL):
+                    normal[j, i] += common[j, i]
+        for i in range(PANEL if is_alone[gene] else 0):
+            normal[row, i] = rng.standard_normal()
         _expression(log_levels, gene, normal, row, level)
-        gene_mean = mean[gene]
+        if is_one_sample:
+            mean = means[gene, samples[0]]
+            for i in range(PANEL):
+                level[i] *= mean
+        else:
+            for i in range(len(depth)):
+                level[i] *= means[gene, samples[i]]
         for i in range(len(latent)):
-            latent[i, gene] = gene_mean * level[i]
+            latent[i, gene] = level[i]
         for i in range(len(depth)):
-            work[0, i] = gene_mean * level[i] * depth[i]
+            work[0, i] = level[i] * depth[i]
         _poisson(rng, work)
         for i in range(PANEL):
             counts[gene, i], largest = np.int64(work[1, i]), max(largest, int(work[1, i]))

@@ -17,6 +17,7 @@ from .._runtime.memory import require_memory
 from .._runtime.random import Seed, Streams
 from .._runtime.types import Array, Flavor, Matrix
 from .._runtime.workers import Workers
+from ..stats.simulate.draws import Population, draw
 from ..stats.simulate.scoring import score_pairs
 from ._estimators import BUILT_IN, Entry, Method, as_matrix, default_methods
 from ._simulate import Simulator
@@ -138,7 +139,7 @@ def compare_estimators(
             copula, var = copula.correlated_part(), var[var["scored"]]
         for replicate in range(n_replicates):
             depths = simulator.depths(n_cells, None, generator)
-            counts, _ = copula.draw(depths, Streams(generator), workers)
+            counts, _ = draw([Population.of(copula, depths)], Streams(generator), workers)
             cells_for = cache(partial(_cells, counts, var, depths, workers))
             for name, (entry, targets) in resolved.items():
                 # The other genes only serve to correct row sums.

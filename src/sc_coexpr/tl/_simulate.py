@@ -1,9 +1,11 @@
 """Simulated cells with a known network."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any, get_args
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
@@ -11,21 +13,108 @@ from .._anndata import logger
 from .._anndata.lazy import readable
 from .._anndata.names import listing, require, require_integer
 from .._anndata.read.correlation import Correlation, read_correlation
-from .._anndata.read.groups import title_of
+from .._anndata.read.groups import Label, title_of
 from .._anndata.read.selection import MaskVar, recorded_mask
 from .._anndata.store.layout.margins import GAMMA_COLUMNS
-from .._anndata.store.margins import gamma_columns, read_margins
+from .._anndata.store.margins import Margins, gamma_columns, read_margins
 from .._anndata.store.simulated import new_cells, require_room_for_cells, write_truth
 from .._anndata.store.stored import stored_groups
 from .._runtime.random import Seed, Streams, recorded_seed
-from .._runtime.types import Array, Flavor
+from .._runtime.types import Array, Flavor, Matrix
 from .._runtime.workers import Workers
 from ..stats._estimators import ESTIMATORS
 from ..stats.simulate.copula import Copula
+from ..stats.simulate.draws import Population, draw, draw_lazily
+
+
+def make_copula(
+    adata: AnnData,
+    margins: Margins,
+    label: Label,
+    group: Any,
+    correlation: Correlation,
+    threshold: float,
+    flavor: Flavor,
+    workers: Workers,
+    like: Copula | None = None,
+) -> Copula:
+    """Join the margins of the group `label`, which may be all cells, with a correlation.
+
+    `group` is the user's choice among networks. A matrix has the scale of any copula `like`.
+    """
+    if label:
+        group = (
+            label if isinstance(correlation, str) and stored_groups(adata, correlation) else None
+        )
+    genes, matrix, method, has_factors = read_correlation(
+        adata, correlation, margins.genes, threshold, group
+    )
+    if method:
+        pearson = ESTIMATORS[method].truth == "true_coexpr" and flavor == "calibrated"
+    else:
+        pearson = like is not None and like.pearson
+    has_factors &= flavor == "calibrated"
+    mean, shape, _ = margins.fit
+    copula = Copula(mean, shape, genes, matrix, workers, pearson=pearson, has_factors=has_factors)
+    if copula.repair["largest"] > 1e-5:
+        message = (
+            "The correlation matrix is not positive semi-definite, so a near one that is was "
+            "used. Entries moved by {mean:.2g} on average and {largest:.2g} at most."
+        ).format(**copula.repair)
+        # An estimate is expected to need it.
+        if method:
+            logger.info(message)
+        else:
+            warnings.warn(message, stacklevel=4)
+    return copula
+
+
+def var_of(adata: AnnData, genes: Array, gene_symbols: str | None) -> pd.DataFrame:
+    """Return the table of the simulated genes."""
+    return adata.var.iloc[genes].filter([] if gene_symbols is None else [gene_symbols])
+
+
+def recorded_correlation(correlation: Any) -> str | None:
+    """Return a correlation in a form that can be saved among the parameters."""
+    return correlation if isinstance(correlation, str | None) else "matrix"
+
+
+def given_depths(given: ArrayLike | None, n_cells: int) -> Array:
+    """Return a depth for each new cell, where none are resampled."""
+    if given is None:
+        raise ValueError("No cell has a depth above 0 to resample. Pass depth.")
+    values = np.ravel(given)
+    if values.dtype.kind not in "iuf" or not np.all(np.isfinite(values) & (values >= 0)):
+        raise ValueError("depth must be a finite number from 0 up, or one for each new cell.")
+    if len(values) not in (1, n_cells):
+        raise ValueError(f"depth has {len(values):,} values, but there are {n_cells:,} new cells.")
+    return np.broadcast_to(values, n_cells).astype(np.float64)
+
+
+def check_output(latent: bool, chunk_size: int | None) -> None:
+    """Raise unless the counts can be returned like this."""
+    if chunk_size is not None:
+        require_integer("chunk_size", chunk_size, 1)
+        if latent:
+            raise ValueError("latent=True is dense, so it cannot go with chunk_size.")
+
+
+def draw_counts(
+    populations: Sequence[Population],
+    streams: Streams,
+    latent: bool,
+    chunk_size: int | None,
+    workers: Workers,
+) -> tuple[Matrix, Array | None]:
+    """Return the counts, which are lazy with a `chunk_size`, and any `latent` expression."""
+    if chunk_size is not None:
+        return draw_lazily(populations, streams, chunk_size), None
+    counts, expression = draw(populations, streams, workers, latent=latent)
+    return counts, expression if latent else None
 
 
 class Simulator:
-    """The copula that an AnnData's fit and a correlation define."""
+    """The copula that one group's margins and a correlation define."""
 
     def __init__(
         self,
@@ -45,31 +134,14 @@ class Simulator:
             raise ValueError(
                 f"The margins are by group. Pass group, one of: {listing(map(title_of, groups))}."
             )
-        ((label, (genes, (mean, shape, _), self._depths, _)),) = groups.items()
-        if label:
-            group = (
-                label
-                if isinstance(correlation, str) and stored_groups(adata, correlation)
-                else None
-            )
-        correlated, matrix, method = read_correlation(adata, correlation, genes, threshold, group)
-        of_expression = method is not None and ESTIMATORS[method].truth == "true_coexpr"
-        pearson = of_expression and flavor == "calibrated"
-        self.copula = Copula(mean, shape, correlated, matrix, workers, pearson=pearson)
-        self.var = adata.var.iloc[genes].filter([] if gene_symbols is None else [gene_symbols])
-        for slot, values in zip(GAMMA_COLUMNS, gamma_columns(mean, shape), strict=True):
+        ((label, margins),) = groups.items()
+        self.copula = make_copula(
+            adata, margins, label, group, correlation, threshold, flavor, workers
+        )
+        self.var = var_of(adata, margins.genes, gene_symbols)
+        for slot, values in zip(GAMMA_COLUMNS, gamma_columns(*margins.fit[:2]), strict=True):
             self.var[slot.name] = values
-        self._n_real = len(self._depths) if label else adata.n_obs
-        if self.copula.repair["largest"] > 1e-5:
-            message = (
-                "The correlation matrix is not positive semi-definite, so the nearest one that is "
-                "was used. Entries moved by {mean:.2g} on average and {largest:.2g} at most."
-            ).format(**self.copula.repair)
-            # An estimate is expected to need it.
-            if method:
-                logger.info(message)
-            else:
-                warnings.warn(message, stacklevel=3)
+        self._depths, self._n_real = margins.depths, len(margins.depths) if label else adata.n_obs
 
     def depths(
         self, n_cells: int | None, given: ArrayLike | None, rng: np.random.Generator
@@ -78,16 +150,9 @@ class Simulator:
         if n_cells is None:
             n_cells = len(np.ravel(given)) if given is not None and np.ndim(given) else self._n_real
         require_room_for_cells(n_cells)
-        if given is None:
-            if not len(self._depths):
-                raise ValueError("No cell has a depth above 0 to resample. Pass depth.")
+        if given is None and len(self._depths):
             return rng.choice(self._depths, n_cells)
-        values = np.ravel(given)
-        if values.dtype.kind not in "iuf" or not np.all(np.isfinite(values) & (values >= 0)):
-            raise ValueError("depth must be a finite number from 0 up, or one for each new cell.")
-        if len(values) not in (1, n_cells):
-            raise ValueError(f"depth has {len(values):,} values, but n_cells is {n_cells:,}.")
-        return np.broadcast_to(values, n_cells).astype(np.float64)
+        return given_depths(given, n_cells)
 
 
 def simulate_copula(
@@ -123,6 +188,7 @@ def simulate_copula(
         shrunk if it was; a DataFrame labelled with gene names; an array over the simulated genes;
         or None. Genes outside it are independent. A DataFrame or array is the correlation of the
         normals. A matrix that is not positive semi-definite is replaced by the nearest that is.
+        A gene whose expression does not vary is correlated with none.
     group
         Which margins and which network, if the stored ones are by group.
     threshold
@@ -171,12 +237,9 @@ def simulate_copula(
     (1000, 765)
     """
     require_room_for_cells(n_cells)
-    if chunk_size is not None:
-        require_integer("chunk_size", chunk_size, 1)
-        if latent:
-            raise ValueError("latent=True is dense, so it cannot go with chunk_size.")
+    check_output(latent, chunk_size)
     params: dict[str, Any] = {
-        "correlation": correlation if isinstance(correlation, str | None) else "matrix",
+        "correlation": recorded_correlation(correlation),
         "threshold": threshold,
         "mask_var": recorded_mask(mask_var),
         "depth": "resampled" if depth is None else "given",
@@ -189,10 +252,8 @@ def simulate_copula(
             adata, correlation, group, threshold, mask_var, gene_symbols, flavor, workers
         )
         copula, depths = simulator.copula, simulator.depths(n_cells, depth, generator)
-        if chunk_size is None:
-            counts, expression = copula.draw(depths, Streams(generator), workers, latent=latent)
-        else:
-            counts = copula.draw_lazily(depths, Streams(generator), chunk_size)
+        populations, streams = [Population.of(copula, depths)], Streams(generator)
+        counts, expression = draw_counts(populations, streams, latent, chunk_size, workers)
         cells = new_cells(counts, simulator.var, depths, workers)
-        write_truth(cells, copula, expression if latent else None, params, workers)
+        write_truth(cells, copula, expression, params, workers)
     return cells

@@ -24,6 +24,8 @@ class Requested(NamedTuple):
     matrix: Array
     method: str | None
     """The method that estimated it, if it is a stored estimate."""
+    has_factors: bool = False
+    """Whether it is a shrunk estimate as it stands: a few factors, and a sparse rest."""
 
 
 def read_correlation(
@@ -33,12 +35,10 @@ def read_correlation(
     require_number("threshold", threshold, 0, 1)
     if correlation is None:
         return Requested(np.empty(0, np.intp), np.empty((0, 0)), None)
-    method, names = None, adata.var_names[simulated]
+    network, names = None, adata.var_names[simulated]
     if isinstance(correlation, str):
         network = StoredNetwork(adata, correlation, group)
         network.require("A simulation")
-        method = network.params["method"]
-        matrix = network["estimate"]
         rows = network.names.get_indexer(names)
     elif isinstance(correlation, pd.DataFrame):
         labels = correlation.index
@@ -60,12 +60,16 @@ def read_correlation(
     genes = np.flatnonzero(rows >= 0)
     if not len(genes):
         raise ValueError("None of the genes in correlation is among those simulated.")
-    if method:
+    if network:
         require_unique(names[genes])
-    matrix = matrix[np.ix_(rows[genes], rows[genes])]
-    matrix[np.abs(matrix) < threshold] = 0
+    own = rows[genes]
+    matrix = network.estimates(own, own) if network else matrix[np.ix_(own, own)]
+    if threshold:
+        matrix[np.abs(matrix) < threshold] = 0
     np.fill_diagonal(matrix, 1)
-    return Requested(genes, matrix, method)
+    if not network:
+        return Requested(genes, matrix, None)
+    return Requested(genes, matrix, network.params["method"], network.is_shrunk and not threshold)
 
 
 def _checked(correlation: ArrayLike) -> Array:

@@ -58,14 +58,16 @@ def read_design(adata: AnnData, design: ArrayLike | pd.DataFrame) -> pd.DataFram
     return table
 
 
-def given_effects(adata: AnnData, effects: Any, columns: pd.Index) -> Array:
-    """Return ``[gene, column]``. One value a gene is the effect of the last column."""
+def given_effects(
+    adata: AnnData, effects: Any, columns: pd.Index, kind: str = "design column"
+) -> Array:
+    """Return ``[gene, column]``. One value a gene gives one column."""
     table = pd.DataFrame(
         pd.Series(effects, dtype=object) if isinstance(effects, Mapping) else effects
     )
     if isinstance(effects, pd.DataFrame) and not isinstance(columns, pd.RangeIndex):
         for name in table.columns:
-            require("design column", str(name), columns.astype(str))
+            require(kind, str(name), columns.astype(str))
         table = table.rename(columns=str).reindex(columns=columns.astype(str), fill_value=0)
     if not isinstance(table.index, pd.RangeIndex):
         table = table.set_axis(known_names(adata, table.index))

@@ -46,13 +46,18 @@ def log_levels(shape: Array) -> Array:
     return levels
 
 
+def hermite_basis(deviates: Array, n_terms: int) -> Array:
+    """Return He_k(v) / √k! at `deviates`, for k from 0 to `n_terms`."""
+    basis = np.ones((n_terms + 1, len(deviates)))
+    basis[1] = deviates
+    for k in range(1, n_terms):
+        basis[k + 1] = (deviates * basis[k] - np.sqrt(k) * basis[k - 1]) / np.sqrt(k + 1)
+    return basis
+
+
 def _hermite_coefficients(levels: Array) -> Array:
     """Return c_k = E[z He_k(v)] / (sd(z) √k!), for k from 1, as ``[k, gene]``."""
-    basis = np.ones((_N_TERMS + 1, len(DEVIATES)))
-    basis[1] = DEVIATES
-    for k in range(1, _N_TERMS):
-        basis[k + 1] = (DEVIATES * basis[k] - np.sqrt(k) * basis[k - 1]) / np.sqrt(k + 1)
-    weight = np.exp(-(DEVIATES**2) / 2)
+    basis, weight = hermite_basis(DEVIATES, _N_TERMS), np.exp(-(DEVIATES**2) / 2)
     weight /= weight.sum()
     z = np.expm1(levels, dtype=np.float64)
     z -= np.einsum("gv,v->g", z, weight)[:, None]
