@@ -64,7 +64,7 @@ def test_errors_shares_covariates_and_targets_are_corrected_too():
 
 
 def test_a_noisy_depth_gives_the_same_network(method):
-    adata, programme = with_programmes(1000, 600, 3000)
+    adata, _ = with_programmes(1000, 600, 3000)
     noisy = adata.obs["true"] * np.random.default_rng(1).lognormal(0, 0.25, 1000)
     expected = network(adata, method)[1]
     assert np.std(upper(network(adata, method, depth=noisy)[1] - expected)) < 0.3

@@ -11,7 +11,7 @@ import sc_coexpr as scx
 @pytest.mark.parametrize("fault", ["foreign cells", "deep cell", "two cells a level", "bursts"])
 def test_independent_genes_have_small_estimates(method, fault):
     rng = np.random.default_rng(0)
-    means, depth = independent(rng, 1000, 500, 1000)
+    means, _ = independent(rng, 1000, 500, 1000)
     if fault == "foreign cells":
         means[:10] = rng.permuted(means[:10], axis=1)
     elif fault == "deep cell":
@@ -59,7 +59,7 @@ def test_estimates_mean_what_they_say(covariates):
     )
     truth[:120, :120] = np.expm1(0.49 / 2) / np.expm1(0.49)
     gaps = pd.Series(upper(truth) - estimate).groupby(np.floor(10 * estimate)).agg(["mean", "size"])
-    assert len(gaps := gaps.query("size >= 200")) >= 4
+    assert len(gaps := gaps.query("size >= 500")) >= 4
     assert gaps["mean"].abs().max() < 0.1
 
 

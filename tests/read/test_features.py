@@ -80,7 +80,7 @@ def in_raw(adata):
 
 
 @pytest.mark.filterwarnings("ignore:Found no module")
-@pytest.mark.parametrize("genes", [slice(None), slice(None, None, -1), slice(0, 40)], ids=str)
+@pytest.mark.parametrize("genes", [slice(None), slice(None, None, -1), slice(50, 90)], ids=str)
 def test_counts_in_raw(adata, genes):
     part, plain = in_raw(adata)[:, genes].copy(), adata[:, genes].copy()
     sums = np.ravel(adata.X.sum(axis=1))

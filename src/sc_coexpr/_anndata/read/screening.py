@@ -47,7 +47,8 @@ def _is_own_sum(counts: Counts, depth: Depth) -> bool:
     """Tell whether the depth is, near enough, the sum of the genes at hand."""
     known = (depth.values > 0) & (counts.row_sums > 0)
     ratios = np.log(depth.values[known] / counts.row_sums[known])
-    return counts.uncut is None and ratios.size > 0 and bool(ratios.std() < _LIKE_ROW_SUMS)
+    has_all = counts.uncut is None or counts.uncut.is_gene.sum() == counts.is_gene.sum()
+    return bool(has_all) and ratios.size > 0 and bool(ratios.std() < _LIKE_ROW_SUMS)
 
 
 def _reason_to_trust(adata: AnnData, counts: Counts, depth: Depth, is_own_sum: bool) -> str | None:

@@ -95,7 +95,7 @@ def _centrality(correlation: Array, sensitivity: Array, n_cells: float, is_row_s
     c = sensitivity[varies]
     loadings = (vectors[:, kept] * np.sqrt(values[kept]))[varies] / c[:, None]
     noise = 1 / (n_cells * c**2)
-    third, half, cut = chdtri(n_factors, [2 / 3, 0.5, 0.002])
+    half, cut = chdtri(n_factors, [0.5, 0.002])
 
     def distances(centre: Array | float) -> Array:
         return ((loadings - centre) ** 2).sum(axis=1)
@@ -104,15 +104,21 @@ def _centrality(correlation: Array, sensitivity: Array, n_cells: float, is_row_s
     centre = np.median(loadings, axis=0)
     for _ in range(15):
         centre = np.average(loadings, 0, 1 / np.sqrt(distances(centre) + noise))
-    for _ in range(8):
-        # No real loading is exactly 0: the spread is what it takes to explain a third of the genes.
-        spread = noise + max(np.quantile(distances(centre) / third - noise, 1 / 3), 0)
-        weights = np.maximum(1 - (distances(centre) / spread / cut) ** 2, 0) ** 2
-        centre = np.average(loadings, 0, weights / np.sqrt(spread))
-    # If a fifth of the genes disagree and are unrelated at the given depth, that depth is right and
-    # the crowd is a programme. Half of unrelated genes lie within the median distance.
-    # Row sums are no such witness: a programme that holds most counts is unrelated at them too.
-    if not is_row_sums and np.mean((distances(0) < half * noise) & (weights < 0.5)) > 0.1:
+    # No real loading is exactly 0. The crowd starts as the nearest third of the genes, and grows
+    # until its own spread, beyond the noise, takes in no more.
+    spread = noise + max(np.quantile(distances(centre) / cut - noise, 1 / 3), 0) + 1e-9
+    for _ in range(12):
+        own = distances(centre)
+        least = np.quantile(own / cut - noise, 1 / 3) + 1e-9
+        spread = noise + max(np.median((own / half - noise)[own <= cut * spread + own.min()]), least, 0)
+        spread += 4 * np.median(spread) / len(c)  # the centre has an error of its own
+        weights = np.maximum(1 - (own / spread / cut) ** 2, 0) ** 2
+        centre = np.average(loadings, 0, weights / np.maximum(spread, np.median(spread)) + 1e-12)
+    # If a fifth of the genes that can tell are unrelated at the given depth, that depth is right and
+    # the crowd is a programme. Half of unrelated genes lie within the median distance. Row sums are
+    # no such witness: a programme that holds most counts is unrelated at them too.
+    is_unrelated = (distances(0) < half * noise)[centre @ centre > cut * noise]
+    if not is_row_sums and is_unrelated.sum() > max(0.1 * len(is_unrelated), 5):
         spread, weights = noise, np.maximum(1 - (distances(0) / noise / cut) ** 2, 0) ** 2
     centrality = np.zeros(len(varies))
     centrality[varies] = weights * np.sqrt(noise / spread)
