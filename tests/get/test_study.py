@@ -207,7 +207,7 @@ def test_overlaps_are_fishers_test_among_the_tested_genes():
 
 
 def test_the_summary_tells_doublets_from_a_programme(study):
-    study.obs["state"] = np.where(study[:, OWN].X.sum(axis=1) > 60, "on", "off")
+    study.obs["state"] = np.where(np.ravel(study[:, OWN].X.sum(axis=1)) > 60, "on", "off")
     study.var["symbol"] = ["RPL7", "Rps27a", "RPS6KA1", "MT-CO1", *study.var_names[4:]]
     summary = scx.get.module_summary(study, gene_symbols="symbol").set_index(["group", "module"])
     doublets = summary.loc[7, name_of(study, MARKERS, 7)]

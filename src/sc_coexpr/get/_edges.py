@@ -12,7 +12,7 @@ from .._anndata.lazy import readable
 from .._anndata.names import require_number
 from .._anndata.read.groups import stack_groups
 from .._anndata.store.stored import StoredNetwork
-from .._anndata.store.stored_groups import StoredNetworks, tested_among
+from .._anndata.store.stored_groups import StoredNetworks, keep_tested
 from .._runtime.types import Array
 from ..stats.network.fdr import look_up, pvalues
 
@@ -61,12 +61,12 @@ def edges(
 
     Returns
     -------
-    One row a pair: `gene_1`, `gene_2`, `estimate`, `z`, `pvalue` and `padj`. The estimate is NaN
-    where it is undefined, as ``var["coexpr_undefined"]`` flags. After ``shrink=True`` there is also
-    `unshrunk`. After ``se=True`` there are `se`, and the 95% interval from `ci_low` to `ci_high`,
-    both for the unshrunk estimate. A differential network adds `corr_reference` and `corr_group`,
-    and each gene's mean count in each condition, from `mean_1_reference` to `mean_2_group`. The
-    table of every group starts with `group`, and lists one group after another.
+    One row a pair: `gene_1`, `gene_2`, `estimate`, `z`, `pvalue` and `padj`. A plain estimate is
+    NaN where it is undefined, as ``var["coexpr_undefined"]`` flags. After ``shrink=True`` there is
+    also `unshrunk`. After ``se=True`` there are `se`, and the 95% interval from `ci_low` to
+    `ci_high`, both for the unshrunk estimate. A differential network adds `corr_reference` and
+    `corr_group`, and each gene's mean count in each condition, from `mean_1_reference` to
+    `mean_2_group`. The table of every group starts with `group`, and lists one after another.
 
     Examples
     --------
@@ -78,7 +78,7 @@ def edges(
     require_number("max_padj", level := 1 if max_padj is None else max_padj, 0, 1)
     adata = readable(adata, gene_symbols)
     networks = StoredNetworks(adata, key, group)
-    names = None if genes is None else tested_among(adata, genes, networks)
+    names = None if genes is None else keep_tested(adata, genes, networks)
     tables = {network.label: edge_table(network, names, level) for network in networks}
     return stack_groups(tables, networks.groups)
 

@@ -29,14 +29,16 @@ def matrix(
     adata
         An object that :func:`sc_coexpr.tl.coexpression` has run on.
     value
-        ``"padj"`` is the Benjamini-Hochberg adjustment over all the pairs that were tested,
-        whichever genes have been dropped since. ``"unshrunk"`` is the estimate before shrinkage,
-        and ``"se"`` its standard error, after a call with ``se=True``. ``"corr_reference"``
-        and ``"corr_group"`` are the two sides of a differential network.
+        ``"padj"`` is adjusted over all the pairs that were tested, whichever genes have been
+        dropped since. ``"unshrunk"`` is the estimate before shrinkage, after a call with
+        ``shrink=True``, and ``"se"`` its standard error, after one with ``se=True``.
+        ``"corr_reference"`` and ``"corr_group"`` are the two sides of a differential network. All
+        but ``"estimate"`` need a network with ``store="all"``.
     key
         The `key_added` of that call.
     group
-        The group, after a call with `groupby`: its label, or a tuple of one for each column.
+        The group, after a call with `groupby`: its label, or a tuple of one for each column. A
+        matrix is of one group, so there is no default.
     gene_symbols
         A column of `var` by which genes are named and listed, in place of `var_names`.
 

@@ -11,7 +11,7 @@ from .._anndata.lazy import readable
 from .._anndata.names import require_integer, require_number
 from .._anndata.read.groups import title_of
 from .._anndata.store.stored import StoredNetwork
-from .._anndata.store.stored_groups import StoredNetworks, tested_among
+from .._anndata.store.stored_groups import StoredNetworks, keep_tested
 from .._anndata.store.stored_modules import modules_for
 from .._runtime.types import Array
 from ..stats._estimators import ESTIMATORS
@@ -88,7 +88,7 @@ def heatmap(
         rows, n_left_out = np.sort(found.in_turn(n_genes, _evidence(network))), 0
     else:
         genes = [genes] if isinstance(genes, str) else list(dict.fromkeys(genes))
-        rows = network.locate(tested_among(adata, genes, [network]))
+        rows = network.locate(keep_tested(adata, genes, [network]))
         n_left_out = len(genes) - len(rows)
     title = f"{len(rows):,} of {len(network.names):,} tested genes"
     title += f"\n{n_left_out:,} more were listed, but not tested" * (n_left_out > 0)
@@ -171,7 +171,7 @@ def compare_groups(
         n_common = int(evidence.notna().all(axis=1).sum())
         names = evidence.index[np.sort(best[: n_genes or max(n_common, 2)])]
     else:
-        names = tested_among(adata, genes, networks)
+        names = keep_tested(adata, genes, networks)
     matrices = [_values(each, name, each.names.get_indexer(names)) for each, name, _ in sides]
     order = cluster_order(np.nan_to_num(matrices).mean(axis=0))
     side = min(_side(len(names)), 6.5)

@@ -12,7 +12,7 @@ from .._anndata.lazy import readable
 from .._anndata.names import require_integer, require_number
 from .._anndata.read.groups import title_of
 from .._anndata.store.stored import StoredNetwork
-from .._anndata.store.stored_groups import graph_of, tested_among
+from .._anndata.store.stored_groups import graph_of, keep_tested
 from .._anndata.store.stored_modules import modules_for
 from .._runtime.types import Array
 from .._runtime.workers import Workers
@@ -188,7 +188,7 @@ def network(
         require_integer("n_genes", n_genes, 2)
     adata = readable(adata, gene_symbols)
     stored = StoredNetwork(adata, key, group)
-    centres = [] if gene is None else tested_among(adata, gene, [stored]).tolist()
+    centres = [] if gene is None else keep_tested(adata, gene, [stored]).tolist()
     sets = modules_for(adata, modules, stored)
     shows_hubs = not centres and not stored.is_differential and "target" not in stored.by_gene
     if shows_hubs and modules is None and not sets:

@@ -101,7 +101,7 @@ def gene_modules(
             fingerprints.append(network.fingerprint)
             workers.show("groups", len(tested), len(networks))
         scores, source = _score(adata, network, sets, layer, use_raw, depth, workers)
-    _report(sets, list(tested), min_size)
+    _report(sets, list(tested), min_size, resolution)
     params |= {"groupby": network.params.get("groupby"), "network": fingerprints}
     if not by_group:
         params |= {"group": title_of(network.label) or None, "network": network.fingerprint}
@@ -221,7 +221,9 @@ def _score(
     return scores, {"layer": layer, "use_raw": use_raw, "depth": source}
 
 
-def _report(sets: Sequence[GeneSet], labels: Sequence[Label], min_size: int) -> None:
+def _report(
+    sets: Sequence[GeneSet], labels: Sequence[Label], min_size: int, resolution: float
+) -> None:
     logger.info("Found %d modules, of %d genes.", len(sets), sum(len(s.genes) for s in sets))
     found = {each.group for each in sets}
     if empty := [title_of(label) for label in labels if label not in found]:
@@ -231,5 +233,6 @@ def _report(sets: Sequence[GeneSet], labels: Sequence[Label], min_size: int) -> 
         )
         advice = "Try more cells, as by merging related groups"
         smaller = ", or min_size=3" * (min_size > 3)
+        smaller += ", or a lower resolution" * (resolution > RESOLUTION)
         python = f"{advice}{smaller}. scx.get.edges lists the pairs that there are."
         warnings.warn(Message(cause, python, f"{advice}."), stacklevel=3)

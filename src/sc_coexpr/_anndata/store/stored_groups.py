@@ -58,7 +58,7 @@ def degrees(network: StoredNetwork, max_padj: float) -> Array:
     return np.bincount(np.r_[network.rows[rows], columns], minlength=len(network.genes))
 
 
-def tested_among(
+def keep_tested(
     adata: AnnData, genes: str | Iterable[str], networks: Iterable[StoredNetwork]
 ) -> pd.Index:
     """Return those of `genes` that any of the networks tested, as they are in ``adata.var_names``.
