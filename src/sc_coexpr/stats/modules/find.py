@@ -102,7 +102,9 @@ def _members(cores: list[_Core], min_size: int) -> list[tuple[Array, Array]]:
     """
     while cores:
         strengths = np.array([core.strength for core in cores])
-        labels = np.where(strengths.any(axis=0), strengths.argmax(axis=0), -1)
+        # An edge comes first. Without one, strengths say nothing across cores, and loadings do.
+        claims = np.array([np.where(c.has_edge, 1 + c.strength, c.loading) for c in cores])
+        labels = np.where(strengths.any(axis=0), (claims * (strengths > 0)).argmax(axis=0), -1)
         genes = [np.flatnonzero(labels == k) for k in range(len(cores))]
         sizes = [core.has_edge[own].sum() for core, own in zip(cores, genes, strict=True)]
         if min(sizes) >= min_size:
