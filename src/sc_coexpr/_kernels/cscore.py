@@ -7,7 +7,7 @@ from . import NODES, PANEL
 from .counts import read_row
 from .jit import helper, kernel
 from .scores import cube_root_ratio
-from .vector import add_scaled, load, store
+from .vector import add_scaled, load, store, zeros
 
 
 @kernel
@@ -65,7 +65,27 @@ def concave(residual: float, dispersion: float) -> np.float32:
 
 
 @kernel
-def fill_residuals(
+def fill_zeros(depth: Array, mean: Array, damping: Array, dispersion: Array, panel: Array) -> None:
+    """Write the `Residuals` of a zero count to `panel`."""
+    for i in range(len(depth)):
+        for k in range(PANEL):
+            panel[i, k] = concave(_residual(0.0, depth[i], mean[k], damping[k]), dispersion[k])
+
+
+@kernel
+def interpolate_zeros(first_node: Array, shares: Array, at_nodes: Array, panel: Array) -> None:
+    """Write the same from their values `at_nodes`, which is ten times as fast."""
+    for i in range(len(panel)):
+        total = zeros(np.float32, PANEL)
+        for q in range(NODES):
+            total = add_scaled(
+                total, shares[i, q], load(at_nodes, (first_node[i] + q) * PANEL, PANEL)
+            )
+        store(panel, i * PANEL, total)
+
+
+@kernel
+def fill_counts(
     starts: Array,
     cells: Array,
     counts: Array,
@@ -76,20 +96,11 @@ def fill_residuals(
     panel: Array,
     correction: Array,
 ) -> None:
-    """Write the residuals that `Residuals` defines to `panel`.
+    """Write the `Residuals` of the non-zeros over those of zeros in `panel`.
 
-    `correction` gets, for each non-zero, its residual minus the one that a zero would have there.
+    `correction` gets, for each non-zero, the new value less the old one.
     """
     linear = not dispersion.any()
-    for i in range(len(depth)):
-        cell_depth = depth[i]
-        if linear:
-            for k in range(PANEL):
-                panel[i, k] = _residual(0.0, cell_depth, mean[k], damping[k])
-        else:
-            for k in range(PANEL):
-                residual = _residual(0.0, cell_depth, mean[k], damping[k])
-                panel[i, k] = concave(residual, dispersion[k])
     # Short loops over one gene's entries, so that the costly ones vectorise.
     residuals = np.empty(len(depth))
     for k in range(len(starts) - 1):

@@ -51,8 +51,8 @@ def _deviate(p: float) -> float:
 
 
 @kernel
-def skewed_z(total: Array, plain: Array, variance: Array, third: Array, eighth: Array) -> None:
-    """Replace each `total` by its z, and write its t to `plain`. The moments are spoilt."""
+def skewed_z(total: Array, evidence: Array, variance: Array, third: Array, eighth: Array) -> None:
+    """Replace each `total` by its z, and write the `evidence`. The moments are spoilt."""
     one, sixth = np.float32(1), np.float32(1 / 6)
     for k in range(len(total)):
         scale = one / np.sqrt(variance[k])
@@ -66,7 +66,7 @@ def skewed_z(total: Array, plain: Array, variance: Array, third: Array, eighth: 
         square, share = scale * scale, np.float32(0.8) * z / size
         high, cube = eighth[k] * (square * square) * (square * square), share * share * share
         doubtful = (z > np.float32(1.88)) & (high * cube * cube > one)
-        total[k], plain[k], eighth[k] = sign * z, sign * size, high
+        total[k], evidence[k], eighth[k] = sign * z, sign * size, high
         variance[k] = size if doubtful else np.float32(0)
     for k in range(len(total)):
         if variance[k] > 0:
@@ -74,3 +74,6 @@ def skewed_z(total: Array, plain: Array, variance: Array, third: Array, eighth: 
             tail = min(1 / t**2, eighth[k] / t**8, 0.06)
             limit = _deviate(tail) * max(t / (1.5 * eighth[k] ** (1 / 6)), 1)
             total[k] = math.copysign(min(abs(total[k]), limit), total[k])
+    for k in range(len(total)):
+        z, few = total[k], np.float32(25)
+        evidence[k] = z + (one - few / max(z * z, few)) * (evidence[k] - z)

@@ -28,24 +28,48 @@ def tally_pairs(t: Array, steps: Array, lower_only: bool, tally: Array) -> None:
 
 
 @kernel
-def shrink_pairs(t: Array, steps: Array, table: Array) -> None:
-    """Replace each `t` by 1 + |t| times its value in a table that is laid out as the tally is."""
-    flat, one, size = table.ravel(), np.float32(1), 256
-    bins, along, across = (
-        np.empty(size, np.uint32),
+def shrink_pairs(
+    evidence: Array,
+    shared: Array,
+    first: Array,
+    second: Array,
+    listed: bool,
+    unit: np.float32,
+    table: Array,
+) -> None:
+    """Replace the pairs' `shared` parts by their estimates, as `Shrinkage.estimate` defines them.
+
+    `first` and `second` hold the two genes' noise sd, its step, 1 / sqrt(d) and slope: by row and by
+    column of a tile, or if `listed` both by column. `table` is laid out as the tally is, and holds
+    the posterior mean of a rest t over 1 + |t|.
+    """
+    flat, one, size = table.ravel(), np.float32(1), shared.shape[1]
+    own, bins = np.empty((4, size), np.float32), np.empty(size, np.uint32)
+    t, along, across = (
+        np.empty(size, np.float32),
         np.empty(size, np.float32),
         np.empty(size, np.float32),
     )
-    # In short runs, so that the loop that finds the places vectorises.
-    for first in range(0, len(t), size):
-        own, own_steps = t[first : first + size], steps[first : first + size]
-        for k in range(len(own)):
-            x, y = own_steps[k], _place(own[k])
+    for j in range(len(shared)):
+        # Several short loops, so that all but the one that reads the table vectorise.
+        for figure in range(4):
+            for k in range(size):
+                value = first[figure, k] if listed else first[figure, j]
+                own[figure, k] = (
+                    value + second[figure, k] if figure == 1 else value * second[figure, k]
+                )
+        for k in range(size):
+            t[k] = (evidence[j, k] * unit - shared[j, k]) / own[0, k]
+            x, y = own[1, k], _place(t[k])
             bins[k] = np.int32(x) * SIZE_BINS + np.int32(y)
             across[k], along[k] = x - np.float32(np.int32(x)), y - np.float32(np.int32(y))
-        for k in range(len(own)):
+        for k in range(size):
             at = np.uint64(bins[k])
             low, high = flat[at], flat[at + np.uint64(SIZE_BINS)]
             low += along[k] * (flat[at + np.uint64(1)] - low)
             high += along[k] * (flat[at + np.uint64(SIZE_BINS + 1)] - high)
-            own[k] = (one + abs(own[k])) * (low + across[k] * (high - low))
+            along[k] = low + across[k] * (high - low)
+        for k in range(size):
+            m = (shared[j, k] + (one + abs(t[k])) * along[k] * own[0, k]) * own[2, k]
+            m = min(max(m, -one), one)
+            shared[j, k] = m * (m + own[3, k] * (one - m))

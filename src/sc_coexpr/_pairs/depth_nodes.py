@@ -48,19 +48,18 @@ class DepthNodes:
         chebyshev = np.polynomial.chebyshev.chebvander(2 * (position - interval) - 1, NODES - 1)
         return interval * NODES, np.einsum("ia,aq->iq", chebyshev, _TO_LAGRANGE, order="C")
 
+    def _as_matrix(self, first: Array, shares: Array) -> sparse.csr_array:
+        nodes, starts = first[:, None] + np.arange(NODES), np.arange(len(first) + 1) * NODES
+        shape = len(first), len(self.depth)
+        return sparse.csr_array((shares.ravel(), nodes.ravel(), starts), shape)
+
     def basis(self, depth: Array) -> sparse.csr_array:
         """Return the basis as ``[cell, node]``."""
-        first, basis = self.locate(depth)
-        nodes, starts = first[:, None] + np.arange(NODES), np.arange(len(depth) + 1) * NODES
-        return sparse.csr_array(
-            (basis.ravel(), nodes.ravel(), starts), (len(depth), len(self.depth))
-        )
+        return self._as_matrix(*self.locate(depth))
 
-    def block(self, depth: Array) -> Block:
-        """Return the basis of some cells, with each node listed as a gene would be."""
-        by_node = self.basis(depth).tocsc()
-        starts, cells = by_node.indptr.astype(np.int64), by_node.indices.astype(np.uint32)
-        return Block(starts, cells, by_node.data.astype(np.float32))
+    def block(self, first: Array, shares: Array) -> Block:
+        """Return the basis of located cells, with each node listed as a gene would be."""
+        return Block.from_csr(self._as_matrix(first, shares), np.float32)
 
 
 class GeneTally:

@@ -58,14 +58,14 @@ def compare_neighbours(
     usable: Array,
     workers: Workers,
     *,
-    leading_only: bool,
+    block_only: bool,
 ) -> NeighbourSums:
     """Compare count / depth between neighbours in a batch.
 
     A sign's weight in the score is a tenth, plus the gap between the two counts' `bin_scores`.
-    With `leading_only`, concordant couples are counted only among the layout's leading genes.
+    With `block_only`, concordant couples are counted only in the layout's `plain_block`.
     """
-    counted = layout.leading_block if leading_only else layout
+    counted = layout.plain_block if block_only else layout
     add = partial(_part_sums, layout, counted, bin_scores[layout.order], usable)
     return cells.add_up(add, workers, "summing pairs", *per_cell)
 

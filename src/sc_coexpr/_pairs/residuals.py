@@ -1,7 +1,7 @@
 """Sums over cells of the products of two genes' residuals."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -45,21 +45,45 @@ class Residuals(NamedTuple):
     """If given, the `StratumPowers` of u are added up too."""
     influence_terms: Array | None = None
     """If given, the `InfluenceSums` of u are added up too, with these terms."""
-    leading_only: bool = False
-    """Whether only the pairs among the layout's leading genes are wanted."""
+    block_only: bool = False
+    """Whether only the pairs in the layout's `plain_block` are wanted."""
+
+
+class _CellBlock(NamedTuple):
+    """A run of cells: what is known of them, their counts, and their shares of the depth nodes."""
+
+    data: CellData
+    counts: Block
+    first_node: Array
+    node_shares: Array
+
+    @classmethod
+    def of(cls, data: CellData, counts: Block, nodes: DepthNodes) -> "_CellBlock":
+        first, shares = nodes.locate(data.depth)
+        return cls(data, counts, first, shares.astype(np.float32))
 
 
 class _Filler:
     """Writes the `Residuals` of blocks of cells into panels, with genes in `order`."""
 
-    def __init__(self, residuals: Residuals, order: Array) -> None:
+    def __init__(self, residuals: Residuals, order: Array, nodes: DepthNodes) -> None:
         self._model = by_panel(np.array(np.broadcast_arrays(*residuals[:3]))[:, order])
         self.no_counts = Block.empty(np.zeros(len(order) + 1, np.int64))
+        self.at_nodes = Split.empty(len(nodes.depth), self.no_counts)
+        """The residuals of a zero count at the depth nodes."""
+        for (mean, damping, phi), out in zip(self._model, self.at_nodes.panels, strict=True):
+            _kernels.cscore.fill_zeros(nodes.depth, mean, damping, phi, out)
 
-    def __call__(self, depth: Array, block: Block, out: Split, panel: int) -> None:
-        mean, damping, dispersion = self._model[panel]
-        inputs = *block.of(genes_of(panel)), depth, mean, damping, dispersion
-        _kernels.cscore.fill_residuals(*inputs, out.panels[panel], out.corrections.counts)
+    def __call__(self, cells: _CellBlock, out: Split, panel: int) -> None:
+        (mean, damping, phi), values = self._model[panel], out.panels[panel]
+        depth, kernels = cells.data.depth, _kernels.cscore
+        if damping.min() < 0:  # near its pole, a weight is too steep to interpolate
+            kernels.fill_zeros(depth, mean, damping, phi, values)
+        else:
+            at_nodes = self.at_nodes.panels[panel]
+            kernels.interpolate_zeros(cells.first_node, cells.node_shares, at_nodes, values)
+        counts = cells.counts.of(genes_of(panel))
+        kernels.fill_counts(*counts, depth, mean, damping, phi, values, out.corrections.counts)
 
 
 class ResidualSums:
@@ -69,12 +93,15 @@ class ResidualSums:
         self, residuals: Residuals, layout: Layout, nodes: DepthNodes, n_dense: int
     ) -> None:
         order, explained = layout.order, residuals.explained
-        if residuals.leading_only:
-            layout = layout.leading_block
+        if residuals.block_only:
+            layout = layout.plain_block
             order = order[: len(layout.order)]
-        self.matrix, self._nodes = PairMatrix(layout), nodes
+        self.matrix = PairMatrix(layout)
         self._products = SplitProducts(self.matrix, len(nodes.depth), n_dense)
-        self._fill, self._ignores_counts = _Filler(residuals, order), residuals.ignores_counts
+        self._fill, self._ignores_counts = (
+            _Filler(residuals, order, nodes),
+            residuals.ignores_counts,
+        )
         self._explained = None if explained is None else by_panel(explained[:, order])
         self._powers, self._influences = list[StratumPowers](), list[InfluenceSums]()
         if (usable := residuals.usable_strata) is not None:
@@ -91,16 +118,15 @@ class ResidualSums:
         add_into(self._sums, other._sums)
         return self
 
-    def add(
-        self, cells: CellData, block: Block, nodes: Block, room: Split, workers: Workers
-    ) -> None:
+    def add(self, block: _CellBlock, nodes: Block, room: Split, workers: Workers) -> None:
         """Add a block of cells, whose residuals are written into `room`."""
+        cells = block.data
         if self._ignores_counts:
-            block = self._fill.no_counts
-            room = room._replace(corrections=block)
+            block = block._replace(counts=self._fill.no_counts)
+            room = room._replace(corrections=block.counts)
 
         def fill(panel: int) -> None:
-            self._fill(cells.depth, block, room, panel)
+            self._fill(block, room, panel)
             # Taking the fit off one of two factors takes it off their product, so the corrections
             # can stay as they are.
             if self._explained is not None:
@@ -115,17 +141,9 @@ class ResidualSums:
         for influences in self._influences:
             influences.add(cells.depth, room, nodes, workers)
 
-    @cached_property
-    def _at_nodes(self) -> Split:
-        """The residuals of a zero count at the depth nodes."""
-        residuals = Split.empty(len(self._nodes.depth), self._fill.no_counts)
-        for panel in range(len(residuals.panels)):
-            self._fill(self._nodes.depth, self._fill.no_counts, residuals, panel)
-        return residuals
-
     def products(self) -> Callable[[Pairs], Array]:
         """Return the function that gives Σ u_j u_k."""
-        of_zeros = self._products.of_zeros(self._at_nodes)
+        of_zeros = self._products.of_zeros(self._fill.at_nodes)
         return lambda pairs: self.matrix[pairs] + of_zeros[pairs]
 
     def powers(self) -> StratumPowers:
@@ -134,7 +152,7 @@ class ResidualSums:
 
     def influences(self) -> InfluenceProducts:
         """Return the sums that `Residuals.influence_terms` asked for."""
-        return self._influences[0].completed(self._at_nodes)
+        return self._influences[0].completed(self._fill.at_nodes)
 
 
 def multiply_residuals(
@@ -159,33 +177,38 @@ def multiply_residuals(
     def add(part: Part, workers: Workers, *per_cell: Array) -> tuple[ResidualSums, ...]:
         sums = tuple(ResidualSums(each, layout, nodes, n_dense) for each in wanted)
         for run, block in part.blocks(workers, "summing pairs", layout.order):
-            own = CellData(*per_cell).take(run)
-            at_nodes, room = nodes.block(own.depth), Split.empty(len(own.depth), block)
+            own = _CellBlock.of(CellData(*per_cell).take(run), block, nodes)
+            by_node = nodes.block(own.first_node, own.node_shares)
+            room = Split.empty(len(own.first_node), block)
             for each in sums:
-                each.add(own, block, at_nodes, room, workers)
+                each.add(own, by_node, room, workers)
         return sums
 
     return cells.add_up(add, workers, "summing pairs", *per_cell)
 
 
 def project_residuals(
-    cells: Cells, wanted: Sequence[Residuals], per_cell: CellData, workers: Workers
+    cells: Cells,
+    wanted: Sequence[Residuals],
+    nodes: DepthNodes,
+    per_cell: CellData,
+    workers: Workers,
 ) -> Array:
     """Return the residuals' coefficients on the cells' basis, as ``[kind, column, gene]``."""
     order, n_columns = np.arange(cells.n_genes), int(per_cell.basis_columns.max()) + 1
-    fillers = [_Filler(residuals, order) for residuals in wanted]
+    fillers = [_Filler(residuals, order, nodes) for residuals in wanted]
 
-    def project(sums: Array, own: CellData, block: Block, room: Split, panel: int) -> None:
+    def project(sums: Array, own: _CellBlock, room: Split, panel: int) -> None:
         for fill, out in zip(fillers, sums[panel], strict=True):
-            fill(own.depth, block, room, panel)
-            _kernels.products.project(room.panels[panel], *own.basis, out)
+            fill(own, room, panel)
+            _kernels.products.project(room.panels[panel], *own.data.basis, out)
 
     def add(part: Part, workers: Workers, *per_cell: Array) -> Array:
         sums = np.zeros((n_panels(len(order)), len(wanted), n_columns, PANEL))
         for run, block in part.blocks(workers, "fitting covariates", order):
-            own = CellData(*per_cell).take(run)
-            room = Split.empty(len(own.depth), block)
-            workers.map(partial(project, sums, own, block, room), range(len(sums)))
+            own = _CellBlock.of(CellData(*per_cell).take(run), block, nodes)
+            room = Split.empty(len(own.first_node), block)
+            workers.map(partial(project, sums, own, room), range(len(sums)))
         return sums
 
     return from_panels(cells.add_up(add, workers, "fitting covariates", *per_cell), len(order))

@@ -107,15 +107,17 @@ class Layout(NamedTuple):
     order: Array
     n_targets: int = 0
     n_leading: int = 0
+    n_plain: int = 0
+    """Among this many of the first genes, the plain estimate is always computed."""
     stripe: tuple[int, int] | None = None
     """The first column that is added up and the one past the last, if pairs come in stripes."""
 
     @classmethod
-    def of(cls, targets: Array, leading: Array, n_detected: Array) -> "Layout":
+    def of(cls, targets: Array, leading: Array, n_detected: Array, n_plain: int) -> "Layout":
         """Sort the genes. The flagged `leading` ones are filled up to whole panels."""
         order = np.lexsort((-n_detected, ~leading, ~targets))
         n_leading = min(n_panels(int(np.sum(leading | targets))) * PANEL, len(order))
-        return cls(order, int(targets.sum()), n_leading)
+        return cls(order, int(targets.sum()), n_leading, min(n_panels(n_plain) * PANEL, n_leading))
 
     @property
     def columns(self) -> range:
@@ -128,9 +130,9 @@ class Layout(NamedTuple):
         return range(self.columns.start // PANEL, n_panels(self.columns.stop))
 
     @property
-    def leading_block(self) -> "Layout":
-        """The layout of the pairs among the leading genes, numbered by their places in this one."""
-        return Layout(np.arange(0 if self.columns.start else self.n_leading))
+    def plain_block(self) -> "Layout":
+        """The layout of the pairs among the `n_plain` genes, numbered by their places in this one."""
+        return Layout(np.arange(0 if self.columns.start else self.n_plain))
 
     def stripes(self) -> list["Layout"]:
         """Cut the columns into runs whose sums are small. The first has the leading genes."""
@@ -144,7 +146,7 @@ class Layout(NamedTuple):
         """Cover the pairs that are wanted, and with `all_leading` all that are added up."""
         start, stop = self.columns.start, self.columns.stop
         width = stop if all_leading or not self.n_targets else self.n_targets
-        every = tiles(len(self.order), size, width, start or self.n_leading)
+        every = tiles(len(self.order), size, width, start or self.n_plain)
         return [tile for tile in every if tile.columns.start >= start]
 
 

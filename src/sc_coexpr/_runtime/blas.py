@@ -12,6 +12,7 @@ from .types import Array
 from .workers import Workers, spans
 
 _lock = threading.Lock()
+_holders: list[Any] = []
 
 
 @cache
@@ -24,10 +25,19 @@ def _controller() -> Any:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Hold BLAS to one thread: with more, a seed's counts would change with their number."""
-    # The limit belongs to the whole process, so two callers must not set and reset it crosswise.
-    with _lock, _controller().limit(limits=1, user_api="blas"):
+    """Hold BLAS to one thread: with more, a seed's counts would change with their number.
+
+    The limit belongs to the whole process, so the first caller sets it and the last lifts it.
+    """
+    with _lock:
+        _holders.append(_holders[0] if _holders else _controller().limit(limits=1, user_api="blas"))
+    try:
         yield
+    finally:
+        with _lock:
+            limit = _holders.pop()
+            if not _holders:
+                limit.restore_original_limits()
 
 
 def product(left: Array, right: Array, workers: Workers) -> Array:

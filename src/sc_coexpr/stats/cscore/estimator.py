@@ -80,7 +80,7 @@ def _moments(fit: GeneFit, options: Options) -> Residuals:
     return fit.residuals._replace(
         explained=fit.explained,
         influence_terms=influence_terms(fit) if options.se else None,
-        leading_only=not (options.keeps_plain or options.se),
+        block_only=not (options.keeps_plain or options.se),
     )
 
 

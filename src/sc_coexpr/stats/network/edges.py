@@ -80,18 +80,18 @@ class _Sieve:
         return np.tril(tested, -1) if tile.on_diagonal else tested
 
     def __call__(self, tile: Tile) -> _Kept:
-        finish, is_leading = self._finish, tile.rows.stop <= self._finish.layout.n_leading
+        finish, in_block = self._finish, tile.rows.stop <= self._finish.layout.n_plain
         least = min(
             least_z(self.floor, *self._ends(tile)) - Z_STEP, _NOTABLE_T if self._factors else np.inf
         )
         notable = self._distinct(tile)
-        if not is_leading:
+        if not in_block:
             notable &= np.abs(finish.bound(tile)) >= least
         rows, columns = np.nonzero(notable)
         listed = PairList(rows + tile.rows.start, columns + tile.columns.start)
         pairs = tile if len(rows) > _CROWDED * notable.size else listed
         z, seen = finish.test(pairs)
-        values = {**finish.estimates(pairs, seen, is_leading=is_leading), "z": rounded(z)}
+        values = {**finish.estimates(pairs, seen, in_block=in_block), "z": rounded(z)}
         departs = np.zeros(z.shape, bool)
         if self._factors:
             departs = np.abs(values["estimate"] - self._factors[pairs]) > _TOLERANCE

@@ -1,6 +1,7 @@
 """The record that describes an estimator. Nothing outside it tests a method's name."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Literal, NamedTuple
 
 from ..._counts.bands import arrange
@@ -10,7 +11,7 @@ from ..._counts.matrix import CountMatrix
 from ..._pairs.tiles import Layout
 from ..._runtime.blas import one_blas_thread
 from ..._runtime.types import Flavor
-from ..._runtime.workers import Workers
+from ..._runtime.workers import Workers, run_single_threaded
 from .design import Design
 from .edges import finish_edges
 from .finish import Network, Options, PairStatistics, finish_all
@@ -18,6 +19,8 @@ from .genes import GeneFit, fit_genes
 
 _FEWEST_LEADING = 640
 """In real cell types, the genes that add more signal than noise to a factor are 200 to 400."""
+_FEW_CELLS = 5000
+"""A network of this many cells takes a second on one thread, which is how long Ctrl-C waits."""
 _MOST_LEADING_PAIRS = 1 << 24
 """64 MB of evidence, from which the priors are fitted."""
 
@@ -64,7 +67,9 @@ def estimate_network(
         # Without targets this costs nothing, and gives z the same last bits with shrinkage or not.
         if options.shrink or not design.targets.any():
             leading = leading | fit.most_reliable(n_leading(cells.n_cells, cells.n_genes))
-        layout = Layout.of(design.targets, leading, fit.n_detected)
+        # The plain estimate mends the shrunk one only where it is precise: for abundant genes.
+        n_plain = max(cells.n_cells // 80, _FEWEST_LEADING // 2) + int(design.targets.sum())
+        layout = Layout.of(design.targets, leading, fit.n_detected, n_plain)
 
         def add_up(own: Layout) -> PairStatistics:
             return recipe.add_up_pairs(cells, design, fit, own, options, workers)
@@ -86,6 +91,14 @@ def estimate_networks(
     by_level = recipe.sorts_by_level and any(design.covariates for design in designs)
     wanted, ordered = [(d.cells, d.genes) for d in designs], recipe.compares_neighbours or by_level
     arranged = arrange(matrix, wanted, n_entries, workers, ordered=ordered)
-    for done, (cells, design) in enumerate(zip(arranged, designs, strict=True), 1):
+    tasks = list(zip(arranged, designs, strict=True))
+    # Much of a small network's work is on one thread, so many small ones go side by side.
+    if len(tasks) > workers.n_jobs and all(
+        c.is_one_part and c.n_cells < _FEW_CELLS for c in arranged
+    ):
+        alone = partial(run_single_threaded, estimate_network, recipe)
+        yield from workers.stream(lambda task: alone(*task, options), tasks, "groups")
+        return
+    for done, (cells, design) in enumerate(tasks, 1):
         yield estimate_network(recipe, cells, design, options, workers)
         workers.show("groups", done, len(designs))

@@ -1,9 +1,12 @@
 """The factors that genes share, and each gene's loadings on them under priors fitted to all."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy.special import log_ndtr
 
 from ..._runtime.types import Array
+from ..._runtime.workers import Workers, spans
 from .spectrum import leading_subspace
 
 _MOST_FACTORS = 100
@@ -16,6 +19,8 @@ _SDS = np.r_[0, 0.015, 0.05, np.full(10, 0.09)]
 of the whole range."""
 _N_CLASSES = 4
 """Genes of like reliability share a prior: weak genes need not be as correlated as strong ones."""
+_MOST_FITTED = 800
+"""This many genes of a class fix the weight of a component that holds 1% of them to a third."""
 _NULL_PSEUDO_SHARE = 0.01
 """Added to the component of no loading, so that genes that say nothing are given none."""
 
@@ -23,12 +28,12 @@ _NULL_PSEUDO_SHARE = 0.01
 def mixture_weights(likelihood: Array, counts: Array, prior: Array, steps: int) -> Array:
     """Return the weights of mixtures, by EM, with `prior` pseudo-counts for the components.
 
-    `likelihood` is ``[..., case, component]``, and there are `counts` of each case.
+    `likelihood` is ``[..., component, case]``, and there are `counts` of each case.
     """
     weights = np.full((*likelihood.shape[:-2], 1, len(prior)), 1 / len(prior), likelihood.dtype)
     for _ in range(steps):
-        shares = counts / (weights @ likelihood.swapaxes(-1, -2))
-        weights = weights * (shares @ likelihood) + prior.astype(weights.dtype)
+        shares = counts / (weights @ likelihood)
+        weights = weights * (shares @ likelihood.swapaxes(-1, -2)) + prior.astype(weights.dtype)
         weights /= weights.sum(axis=-1, keepdims=True)
     return weights
 
@@ -44,43 +49,52 @@ def _varimax(loadings: Array) -> Array:
     return rotation
 
 
-def _posterior(seen: Array, noise: Array, d: Array, log_sd: Array) -> tuple[Array, Array, Array]:
-    """Shrink loadings ``[gene, factor]`` that are `seen` with a `noise` variance.
+def _posterior(seen: Array, noise: Array, d: Array, log_sd: Array) -> Array:
+    """Shrink loadings ``[factor, gene]`` that are `seen` with a `noise` variance.
 
     A loading is ρ sqrt(d): the gene's correlation with the factor, drawn from a mixture that is
     fitted for each factor, times the root of its reliability, whose logarithm has the error
-    `log_sd`. Returns the posterior means of the loadings and of ρ, and the variance of ρ.
+    `log_sd`. Genes are in order of falling d. Returns the posterior means of the loadings and of ρ,
+    and the variance of ρ.
     """
-    d = d * np.exp(-(log_sd**2) / 4)
-    root, relative = np.sqrt(d)[:, None], (log_sd**2 / 4)[:, None]
-    of_rho, of_d = d[:, None] * _SDS**2, d[:, None] * relative * (_MEANS**2 + _SDS**2)
-    inverse = (1 / (of_rho + of_d + noise)).astype(np.float32)
-    gap = seen.T[:, :, None].astype(np.float32) - (root * _MEANS).astype(np.float32)
+    d = d * np.exp(-(log_sd**2) / 4)  # the square of the mean of sqrt(d)
+    of_rho, of_d = np.outer(_SDS**2, d), np.outer(_MEANS**2 + _SDS**2, d * log_sd**2 / 4)
+    inverse = 1 / (of_rho + of_d + noise)
+    # From here on, arrays are [factor, component, gene].
+    centres, slope, spread, inverse, means = (
+        each.astype(np.float32)
+        for each in (
+            np.outer(_MEANS, np.sqrt(d)),
+            np.outer(_SDS**2, np.sqrt(d)),
+            _SDS[:, None] ** 2 * (1 - of_rho * inverse),
+            inverse,
+            _MEANS[:, None],
+        )
+    )
+    gap = seen[:, None].astype(np.float32) - centres
     pull = gap * inverse
     logs = np.float32(0.5) * (np.log(inverse) - gap * pull)
-    logs -= logs.max(axis=2, keepdims=True)
-    posterior = np.exp(np.maximum(logs, np.float32(-40)))
+    posterior = np.exp(np.maximum(logs - logs.max(axis=1, keepdims=True), np.float32(-40)))
     n_classes = int(np.clip(len(d) // 100, 1, _N_CLASSES))
     bounds = (len(d) / 3.0 ** np.arange(n_classes - 1, 0, -1)).astype(int)
-    for genes in np.split(np.argsort(-d, kind="stable"), bounds):
-        own, pseudo = posterior[:, genes], np.full(len(_MEANS), 0.02)
-        pseudo[0] += _NULL_PSEUDO_SHARE * len(genes)
-        posterior[:, genes] = own * mixture_weights(own, np.ones(1, np.float32), pseudo, 30)
-    posterior /= posterior.sum(axis=2, keepdims=True)
-    pull *= posterior
-    rho = posterior @ _MEANS + np.einsum("fgc,gc->fg", pull, root * _SDS**2)
-    spread = _MEANS**2 + _SDS**2 * (1 - of_rho * inverse)
-    shift = gap * inverse * (root * _SDS**2).astype(np.float32)
-    square = np.einsum(
-        "fgc,fgc->fg",
-        posterior,
-        spread.astype(np.float32) + shift * (shift + np.float32(2) * _MEANS.astype(np.float32)),
-    )
-    return seen - noise * pull.sum(axis=2).T, rho.T, np.maximum(square - rho**2, 0).T
+    for start, stop in pairwise([0, *bounds, len(d)]):
+        own, pseudo = posterior[:, :, start:stop], np.full(len(_MEANS), 0.02)
+        some = np.ascontiguousarray(own[:, :, :: -(-(stop - start) // _MOST_FITTED)])
+        pseudo[0] += _NULL_PSEUDO_SHARE * some.shape[2]
+        own *= mixture_weights(some, np.ones(1, np.float32), pseudo, 30).swapaxes(1, 2)
+    posterior /= posterior.sum(axis=1, keepdims=True)
+    each = means + slope * pull
+    rho, square, pull = ((posterior * x).sum(axis=1) for x in (each, each * each + spread, pull))
+    return np.array([seen - noise * pull, rho, np.maximum(square - rho**2, 0)])
 
 
 def shared_loadings(
-    correlation: Array, reliability: Array, log_sd: Array, doubt: Array, n_cells: float
+    correlation: Array,
+    reliability: Array,
+    log_sd: Array,
+    doubt: Array,
+    n_cells: float,
+    workers: Workers,
 ) -> tuple[Array, Array]:
     """Return B, ``[gene, factor]``, such that B Bᵀ is the shared part of a correlation matrix.
 
@@ -119,9 +133,13 @@ def shared_loadings(
     # once the factors are turned apart. Their noise is even, so it stays as it is.
     rotation = _varimax(seen[used])
     back = rotation.T / np.sqrt(of_scores)
-    loadings, rho, variance = _posterior(
-        seen @ rotation, doubt[:, None] / n_cells, reliability, log_sd
+    order = np.argsort(-reliability, kind="stable")
+    turned, genes = (seen @ rotation)[order].T, (doubt / n_cells, reliability, log_sd)
+    parts = workers.map(
+        lambda some: _posterior(turned[some], *(each[order] for each in genes)),
+        spans(len(turned), max(min(len(turned) // 2, 20_000 // len(order)), 1)),
     )
+    loadings, rho, variance = np.concatenate(parts, axis=1).swapaxes(1, 2)[:, np.argsort(order)]
     error = np.sqrt((variance * rho**2).sum(axis=1) / np.maximum((rho**2).sum(axis=1), 1e-12))
     loadings, size = loadings @ back, np.linalg.norm(rho @ back, axis=1)
     # No gene shares more than all of its variance: take the mean of what lies under 1.

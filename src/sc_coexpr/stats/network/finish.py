@@ -15,7 +15,7 @@ from .design import Design
 from .fdr import FdrTable, normalised_weights
 from .genes import GeneFit
 from .permutation import PermutationTest
-from .shrinkage import Factors, GeneScale, Shrinkage, evidence
+from .shrinkage import Factors, GeneScale, Shrinkage
 
 
 class Options(NamedTuple):
@@ -47,7 +47,7 @@ class Estimates(NamedTuple):
     """An estimator's plain estimates. Genes are in the order of the layout."""
 
     plain: Callable[[Pairs], Array]
-    """Not yet clipped. Unless the options keep them, only those among the leading genes exist."""
+    """Not yet clipped. Unless the options keep them, only those of the `plain_block` exist."""
     undefined: Array
     scale: Callable[[], GeneScale]
     standard_error: Callable[[Array, Pairs], Array] | None = None
@@ -118,11 +118,10 @@ class Finish:
         return self._test.t(pairs) if isinstance(self._test, PermutationTest) else self._test(pairs)
 
     def test(self, pairs: Pairs) -> tuple[Array, Array]:
-        """Return z, and the `evidence` from which the shrunk estimate follows."""
+        """Return z, and the evidence from which the shrunk estimate follows."""
         if not isinstance(self._test, PermutationTest):
             return (z := self._test(pairs)), z
-        t, z = self._test(pairs)
-        return z, evidence(t, z) if self._options.shrink else z
+        return self._test(pairs)
 
     def fit_priors(self, leading: Array) -> Shrinkage:
         """Fit the priors to the evidence of every gene with the `leading` ones."""
@@ -130,15 +129,13 @@ class Finish:
         self._shrinkage = Shrinkage(leading, scale, self._n_cells, self._carrying, self._workers)
         return self._shrinkage
 
-    def estimates(self, pairs: Pairs, seen: Array, *, is_leading: bool) -> dict[str, Array]:
-        """Return each matrix but z, for pairs that are all among the leading genes, or none."""
+    def estimates(self, pairs: Pairs, seen: Array, *, in_block: bool) -> dict[str, Array]:
+        """Return each matrix but z, for pairs that are all in the layout's `plain_block`, or none."""
         keeps_plain, to_error = self._options.keeps_plain, self._estimates.standard_error
-        plain = self._estimates.plain(pairs) if is_leading or keeps_plain else None
+        plain = self._estimates.plain(pairs) if in_block or keeps_plain else None
         values = {}
         if self._shrinkage:
-            values["estimate"] = self._shrinkage.estimate(
-                pairs, seen, plain if is_leading else None
-            )
+            values["estimate"] = self._shrinkage.estimate(pairs, seen, plain if in_block else None)
         if plain is not None and keeps_plain:
             values["unshrunk" if values else "estimate"] = np.clip(plain, -1, 1)
         if plain is not None and to_error:
@@ -175,8 +172,8 @@ def finish_all(
         z.write(tile, own, diagonal=0)
 
     def write_estimates(tile: Tile) -> None:
-        seen, is_leading = results["estimate"][tile], tile.rows.stop <= layout.n_leading
-        for name, values in finish.estimates(tile, seen, is_leading=is_leading).items():
+        seen, in_block = results["estimate"][tile], tile.rows.stop <= layout.n_plain
+        for name, values in finish.estimates(tile, seen, in_block=in_block).items():
             results[name].write(tile, values, diagonal=name != "se")
 
     workers.map(write_test, layout.tiles(all_leading=options.shrink), "testing pairs")

@@ -236,7 +236,7 @@ def fit_genes(cells: Cells, design: Design, workers: Workers) -> GeneFit:
     # Σ u² loses what the basis explains, and each cell counts for what the basis leaves of it.
     strata, squares = design.strata, fit.weights**2
     wanted = [fit.residuals, *[fit.scores] * strata.has_polynomials]
-    explained, *of_scores = project_residuals(cells, wanted, strata.per_cell, workers)
+    explained, *of_scores = project_residuals(cells, wanted, nodes, strata.per_cell, workers)
     total = (squares * (square - mean * (2 * linear - mean * size))).sum(axis=0)
     free_cells, free_inverse = nodes.shares(depth, strata.free, strata.free / depth)
     left = total - (explained**2).sum(axis=0) - mean * (free_inverse @ squares)

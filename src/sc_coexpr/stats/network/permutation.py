@@ -105,11 +105,14 @@ class PermutationTest:
         return self.standardised(pairs) / np.sqrt(self._variance_of(pairs))
 
     def __call__(self, pairs: Pairs) -> tuple[Array, Array]:
-        """Return t and z."""
+        """Return z, and the evidence that shrinkage starts from.
+
+        That is z up to 5, where a few cells could have given t, and then goes over to t.
+        """
         z, moments = (
             self.standardised(pairs),
             (self._variance_of(pairs), self._third[pairs], self._eighth[pairs]),
         )
-        t = np.empty_like(z)
-        _kernels.scores.skewed_z(z.ravel(), t.ravel(), *(each.ravel() for each in moments))
-        return t, z
+        evidence = np.empty_like(z)
+        _kernels.scores.skewed_z(z.ravel(), evidence.ravel(), *(each.ravel() for each in moments))
+        return z, evidence

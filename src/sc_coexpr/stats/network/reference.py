@@ -17,7 +17,7 @@ from .strata import Strata
 
 N_CANDIDATES = 384
 """Ribosomal and mitochondrial genes, about a hundred, are then a clear minority."""
-_MOST_CELLS = 3072
+_MOST_CELLS = 2048
 """A programme too weak to show in this many cells moves no z by 1 in 100,000."""
 _RUN = 16
 """Cells are drawn in runs of the design's order, so that small batches are not cut to one cell."""
@@ -110,7 +110,9 @@ def _centrality(correlation: Array, sensitivity: Array, n_cells: float, is_row_s
     for _ in range(12):
         own = distances(centre)
         least = np.quantile(own / cut - noise, 1 / 3) + 1e-9
-        spread = noise + max(np.median((own / half - noise)[own <= cut * spread + own.min()]), least, 0)
+        spread = noise + max(
+            np.median((own / half - noise)[own <= cut * spread + own.min()]), least, 0
+        )
         spread += 4 * np.median(spread) / len(c)  # the centre has an error of its own
         weights = np.maximum(1 - (own / spread / cut) ** 2, 0) ** 2
         centre = np.average(loadings, 0, weights / np.maximum(spread, np.median(spread)) + 1e-12)

@@ -13,7 +13,7 @@ from scipy.special import log_ndtr, softmax
 from ... import _kernels
 from ..._counts.sums import add_up
 from ..._kernels import SIZE_BEND, SIZE_BINS
-from ..._pairs.tiles import LowRank, Pairs, Tile, tiles
+from ..._pairs.tiles import LowRank, PairList, Pairs, Tile, tiles
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
 from .factors import mixture_weights, shared_loadings
@@ -46,12 +46,6 @@ class GeneScale(NamedTuple):
     """What puts the plain estimate on the moderated variance; 0 if it is undefined."""
 
 
-def evidence(t: Array, z: Array) -> Array:
-    """Return z where a few cells could have given t, and go over to t where it takes many."""
-    share = np.float32(1) - np.float32(25) / np.maximum(z * z, np.float32(25))
-    return z + share * (t - z)
-
-
 def _rest_means(tally: Array, least_sd: float) -> Array:
     """Fit the prior of the rest t; return posterior mean / (1 + |t|) for each bin."""
     place = np.clip(np.arange(SIZE_BINS) / (SIZE_BINS - 1.001) * 2 - 1, -0.999, 0.999)
@@ -65,7 +59,7 @@ def _rest_means(tally: Array, least_sd: float) -> Array:
     likelihood = softmax(log_side - (t**2 / variance + np.log(variance)) / 2, axis=2)
     means = slant * (x + np.exp(-(x**2) / 2 - log_side) / np.sqrt(2 * np.pi))
     prior = np.where(_REST_SDS == 0, 1, 0.005)
-    posterior = likelihood * mixture_weights(likelihood[tally > 0], tally[tally > 0], prior, 200)
+    posterior = likelihood * mixture_weights(likelihood[tally > 0].T, tally[tally > 0], prior, 200)
     mean = (posterior * means).sum(axis=2) / posterior.sum(axis=2)
     return (mean / (1 + np.abs(t[:, 0]))).astype(np.float32)
 
@@ -110,7 +104,7 @@ class Shrinkage:
         np.fill_diagonal(leading, 1)
         doubt = 1 + _FEW_CELLS / np.maximum(carrying, 1)
         loadings, reliability = shared_loadings(
-            leading, scale.reliability, scale.log_sd, doubt, n_cells
+            leading, scale.reliability, scale.log_sd, doubt, n_cells, workers
         )
         self._shared, explained = LowRank(loadings.T, loadings.T), (loadings**2).sum(axis=1)
         inverse_scale = np.maximum(reliability, explained) ** -0.5
@@ -120,6 +114,7 @@ class Shrinkage:
         log_sd = np.log(sd * inverse_scale)
         self._steps = ((log_sd - log_sd.min()) / _NOISE_STEP).astype(np.float32)
         self._sd, self._inverse_scale = sd.astype(np.float32), inverse_scale.astype(np.float32)
+        self._genes = np.array([self._sd, self._steps, self._inverse_scale, self._scale.slope])
         on_scale = (loadings * inverse_scale[:, None]).astype(np.float32)
         self.factors = Factors(on_scale, self._scale.slope)
 
@@ -143,15 +138,18 @@ class Shrinkage:
         The `plain` estimates, if given, mend the map from scores to expression as far as they are
         more precise than it. So with many cells the result tends to them.
         """
-        seen, common, sd = evidence * self._unit, self._shared[pairs], pairs.outer(self._sd)
-        rest = (seen - common) / sd
-        steps = np.add(*pairs.ends(self._steps))
-        _kernels.shrinkage.shrink_pairs(rest.ravel(), steps.ravel(), self._rest)
-        shrunk = self._to_estimate(common + rest * sd, pairs)
+        shrunk, listed = self._shared[pairs], isinstance(pairs, PairList)
+        first, second = (np.ascontiguousarray(self._genes[:, ends]) for ends in pairs)
+        given = np.atleast_2d(evidence, shrunk)
+        _kernels.shrinkage.shrink_pairs(
+            given[0], given[1], first, second, listed, self._unit, self._rest
+        )
         if plain is None:
             return shrunk
         steadying, square = pairs.outer(self._scale.steadying), shrunk * shrunk
-        gap = (plain * steadying - self._to_estimate(seen, pairs)) * (steadying > 0)
+        gap = (plain * steadying - self._to_estimate(evidence * self._unit, pairs)) * (
+            steadying > 0
+        )
         noise = (pairs.outer(self._inverse_scale**2) + _MOMENT_NOISE * square) * self._unit**2
         # Expression that is far from any such law, as in a rare population, shows as a gap beyond
         # three errors. It is believed only where the scores leave no doubt of the pair.

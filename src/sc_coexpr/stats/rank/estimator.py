@@ -64,7 +64,7 @@ def rank(
         strata.per_cell,
         strata.usable,
         workers,
-        leading_only=not options.keeps_plain,
+        block_only=not options.keeps_plain,
     )
 
     first, stop = (
