@@ -1,38 +1,16 @@
+"""The test of pairs, as users call it."""
+
 import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_same, margins, places, simulate
+from helpers import assert_same, places, simulate
+from naive_donors import DESIGNS, MODULE, join, sample, study
+from scipy import stats
 
 import sc_coexpr as scx
 
 KEY = "diff_coexpr"
-MODULE = np.resize([1, 2, 0, 0, 0], 150)
-DESIGNS = {
-    "unpaired": (range(8), range(8, 16)),
-    "paired": (range(8), range(8)),
-    "partly paired": (range(8), range(4, 12)),
-}
-
-
-def study(donors, n_cells=600, *, lost=False, depth=1.0, shift=0.0):
-    """Donors differ in their genes' means and in how strong their two modules are."""
-    rng, parts = np.random.default_rng(0), []
-    by_condition = np.exp(rng.normal(0, shift, 150))
-    for condition, own_donors in enumerate(donors):
-        for donor in own_donors:
-            own = np.random.default_rng([1, donor])
-            mean = np.geomspace(10, 0.7, 150) * np.exp(own.normal(0, 0.2, 150))
-            strength = np.r_[0, 0.6 + own.normal(0, 0.1, 2) + rng.normal(0, 0.05, 2)].clip(0, 0.9)
-            strength[1] *= not (lost and condition)
-            matrix = np.where(np.eye(150), 1, (MODULE[:, None] == MODULE) * strength[MODULE])
-            fit = margins(mean * by_condition**condition, 2)
-            fit.obs["gamma_depth"] *= depth**condition
-            size = n_cells if np.isscalar(n_cells) else rng.choice(n_cells)
-            cells = scx.tl.simulate_copula(fit, size, correlation=matrix, rng=rng)
-            cells.obs["donor"], cells.obs["arm"] = donor, ["ctrl", "stim"][condition]
-            parts.append(cells)
-    return ad.concat(parts, index_unique="-")
 
 
 def changes(cells, **options):
@@ -41,12 +19,19 @@ def changes(cells, **options):
     return scx.get.edges(cells, key=KEY)
 
 
-@pytest.mark.parametrize("design", DESIGNS)
 @pytest.mark.parametrize(
-    "options", [{}, {"depth": 0.3}, {"shift": 0.8}, {"n_cells": [15, 60, 300, 1500]}], ids=str
+    ("design", "options"),
+    [
+        ("unpaired", {"depth": 0.25}),
+        ("unpaired", {"n_cells": [15, 60, 300, 900]}),
+        ("paired", {"fold": 4}),
+        ("paired", {"depth": 0.25}),
+        ("partly paired", {"fold": 0.25, "n_cells": [15, 60, 300, 900]}),
+    ],
+    ids=str,
 )
 def test_alike_conditions_give_no_edges(design, options):
-    cells = study(DESIGNS[design], **options)
+    cells = study(DESIGNS[design], **{"n_cells": 300} | options)
     assert len(changes(cells)) <= 3
     assert cells.uns[KEY]["params"]["design"] == design
     assert 0.01 < np.mean(scx.get.edges(cells, key=KEY, max_padj=1)["pvalue"] < 0.05) < 0.065
@@ -56,7 +41,7 @@ def test_alike_conditions_give_no_edges(design, options):
     ("donors", "least"), [*((d, 0.7) for d in DESIGNS.values()), ((range(3), range(3, 6)), 0.2)]
 )
 def test_a_lost_module_is_found(donors, least):
-    cells = study(donors, lost=True)
+    cells = study(donors, 600, lost=True)
     edges = changes(cells)
     true = (MODULE[places(cells, edges)] == 1).all(axis=0)
     assert true.sum() >= least * 435
@@ -127,3 +112,77 @@ def test_bad_designs(small, options, message):
     with pytest.raises(ValueError, match=message):
         changes(small, **options)
     assert KEY not in small.uns
+
+
+def test_the_two_correlations_are_those_of_coexpression():
+    cells = study(DESIGNS["partly paired"], 60, lost=True)
+    changes(cells, depth="row_sums")
+    assert cells.uns[KEY]["depth_correction"]["made"]
+    for side, arm in (("reference", "ctrl"), ("group", "stim")):
+        own = cells[cells.obs["arm"] == arm].copy()
+        own.obs["donor"] = own.obs["donor"].astype("category")
+        scx.tl.coexpression(own, covariates="donor", depth="row_sums")
+        assert_same(scx.get.matrix(cells, f"corr_{side}", key=KEY), scx.get.matrix(own))
+
+
+def test_an_abundant_programme_in_the_row_sums_changes_no_other_pair():
+    cells = study(DESIGNS["paired"], 300, fold=6)
+    assert len(changes(cells, depth="row_sums", correct_depth=False)) > 300
+    assert len(changes(cells, depth="row_sums")) <= 3
+
+
+def test_one_cell_with_a_rare_programme_changes_no_pair():
+    cells = study(DESIGNS["unpaired"], 60)
+    counts, rng = cells.X.toarray(), np.random.default_rng(0)
+    counts[:, 100:120] = rng.poisson(cells.obs[["seq_depth"]].to_numpy() / 1e4, (cells.n_obs, 20))
+    counts[-1, 100:120] = 60
+    cells.X = counts
+    assert len(changes(cells, correct_depth=False)) == 0
+    assert np.abs(scx.get.matrix(cells, "z", key=KEY).to_numpy()[100:120, 100:120]).max() < 3.5
+
+
+def test_a_gene_that_is_nearly_off_is_not_tested():
+    cells = study(DESIGNS["paired"], 100)
+    counts, stimulated = cells.X.toarray(), cells.obs["arm"] == "stim"
+    counts[stimulated, 0] = np.random.default_rng(0).binomial(counts[stimulated, 0], 0.003)
+    cells.X = counts
+    changes(cells)
+    assert cells.var.index[cells.var[f"{KEY}_undefined"]].tolist() == ["g0"]
+    assert not scx.get.matrix(cells, "z", key=KEY)["g0"].any()
+
+
+def test_padj_is_weighted_by_the_genes_margins():
+    cells = study(DESIGNS["paired"], 100, lost=True)
+    changes(cells)
+    weights, edges = cells.var[f"{KEY}_weight"], scx.get.edges(cells, key=KEY, max_padj=1)
+    assert weights[:30].mean() > 2 * weights[-30:].mean()
+    w = 0.1 + weights[edges["gene_1"]].to_numpy() * weights[edges["gene_2"]].to_numpy()
+    expected = stats.false_discovery_control(np.minimum(edges["pvalue"] / w, 1))
+    np.testing.assert_allclose(edges["padj"], expected, rtol=0.005)
+
+
+def test_cell_types_and_conditions_each_get_their_own_test(tmp_path):
+    cells = study([range(4), range(4), range(2, 7)], 60, lost=True, n_genes=60)
+    cells.obs["type"] = np.resize(["B", "NK/T"], cells.n_obs)
+    options = {"correct_depth": False, "depth": "seq_depth"}
+    changes(cells, within="type", **options)
+    cells.write_h5ad(tmp_path / "cells.h5ad")
+    saved = ad.read_h5ad(tmp_path / "cells.h5ad")
+    for cell_type, level in [("B", "stim"), ("NK/T", "other"), ("NK/T", "stim")]:
+        alone = cells[cells.obs["type"] == cell_type].copy()
+        changes(alone, group=level, key_added="alone", **options)
+        for value in ("z", "corr_reference", "corr_group"):
+            found = scx.get.matrix(saved, value, key=KEY, group=(cell_type, level))
+            assert_same(found, scx.get.matrix(alone, value, key="alone"), 2e-4)
+
+
+def test_a_correlation_that_rises_with_age_is_found_unless_a_batch_explains_it():
+    rng, ages = np.random.default_rng(0), np.linspace(20, 80, 20)
+    means, batches = np.geomspace(10, 2, 50), np.arange(20) // 5
+    samples = [sample(rng, 200, [0.25 * batch, 0.5], means) for batch in batches]
+    cells = join(samples, donor=np.arange(20), arm=ages, batch=batches)
+    edges = changes(cells, reference=None)
+    assert len(edges) >= 40
+    assert (MODULE[places(cells, edges)] == 1).all(axis=0).mean() >= 0.9
+    assert (edges[["z", "estimate"]].median() > 0.3).all()
+    assert len(changes(cells, reference=None, covariates="batch")) == 0

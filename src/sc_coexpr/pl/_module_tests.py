@@ -9,13 +9,17 @@ import pandas as pd
 from .._anndata.names import require, require_columns, require_integer, require_number
 from .._anndata.read.groups import label_of, title_of
 from ._figure import panels
+from ._grid import FONT, grid, inches_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _CHANGES = {"activity": "change in activity (log2)", "coherence": "change in coherence"}
-_INCHES_A_LETTER, _INCHES_A_ROW, _INCHES_A_COLUMN = 0.075, 0.22, 0.36
-_MOST_LETTERS = 45
+_CELL_INCHES = 0.21
+_FADED = 0.25
+"""The opacity of a value that is not significant."""
+_LEAST_REACH = 0.1
+"""Smaller changes are of no interest, so they never get a full colour."""
 
 
 def differential_modules(
@@ -29,8 +33,8 @@ def differential_modules(
 ) -> "list[Axes]":
     """Show the change of each module in each cell type, and mark what is significant.
 
-    A single comparison is drawn as points with one standard error on each side. Several are a grid
-    of dots, coloured by the change.
+    A single comparison is drawn as points with one standard error on each side. Several are a
+    coloured grid, in which what is not significant is faded.
 
     Parameters
     ----------
@@ -71,11 +75,13 @@ def differential_modules(
         require("measure", measure, measures)
         measures, table = [measure], table[table["measure"] == measure]
     within = list(table.columns[: table.columns.get_loc("module")])
-    grid = _Grid(table, [*within, *["level"] * (table["level"].nunique() > 1)], n_modules, max_padj)
-    with panels(ax, show, len(measures), size=grid.size(len(measures))) as axes:
+    chart = _Chart(
+        table, [*within, *["level"] * (table["level"].nunique() > 1)], n_modules, max_padj
+    )
+    with panels(ax, show, len(measures), size=chart.size(len(measures))) as axes:
         for own, name in zip(axes, measures, strict=True):
-            rows = grid.rows[grid.rows["measure"] == name]
-            grid.draw(own, rows, "change", _CHANGES[name], named=own is axes[0] or ax is not None)
+            rows = chart.rows[chart.rows["measure"] == name]
+            chart.draw(own, rows, "change", _CHANGES[name], named=own is axes[0] or ax is not None)
     return axes
 
 
@@ -109,13 +115,13 @@ def module_preservation(
     """
     needed = ["module", "coherence", "pvalue", "padj"]
     require_columns(table, needed, "the table of scx.tl.module_preservation")
-    grid = _Grid(table, ["group"] * ("group" in table), n_modules, max_padj)
-    with panels(ax, show, size=grid.size(1)) as [own]:
-        grid.draw(own, grid.rows, "coherence", "coherence (mean correlation)", named=True)
+    chart = _Chart(table, ["group"] * ("group" in table), n_modules, max_padj)
+    with panels(ax, show, size=chart.size(1)) as [own]:
+        chart.draw(own, chart.rows, "coherence", "coherence (mean correlation)", named=True)
     return own
 
 
-class _Grid:
+class _Chart:
     """The `rows` of a table that are drawn, each with its place `x` and `y`."""
 
     def __init__(
@@ -124,50 +130,45 @@ class _Grid:
         require_integer("n_modules", n_modules, 1)
         require_number("max_padj", max_padj, 0, 1)
         least = table.groupby("module", sort=False, observed=True)["pvalue"].min().fillna(2)
-        self._modules = least.index[least.rank(method="first") <= n_modules]
-        rows, self._max_padj = table[table["module"].isin(self._modules)], max_padj
+        modules = least.index[least.rank(method="first") <= n_modules]
+        rows, self._level = table[table["module"].isin(modules)], f"padj ≤ {max_padj:g}"
         titles = [", ".join(title_of(label_of(v)) for v in own) for own in rows[across].to_numpy()]
-        x, self._columns = pd.factorize(pd.Index(titles))
-        self.rows = rows.assign(x=x, y=self._modules.get_indexer(rows["module"]))
-        self._names = [
-            name if len(name) <= _MOST_LETTERS else name[: _MOST_LETTERS - 1] + "…"
-            for name in map(str, self._modules)
-        ]
+        x, columns = pd.factorize(pd.Index(titles))
+        self.rows = rows.assign(
+            x=x, y=modules.get_indexer(rows["module"]), passes=rows["padj"] <= max_padj
+        )
+        self._columns, self._names = list(columns), [str(name) for name in modules]
 
     def size(self, n_panels: int) -> tuple[float, float]:
         """Return the size of a panel, with its share of the room for the names."""
-        left, below = (_INCHES_A_LETTER * max(map(len, n)) for n in (self._names, self._columns))
-        width = max(_INCHES_A_COLUMN * len(self._columns) + 1.4, 3.0) + left / n_panels
-        return width, max(_INCHES_A_ROW * len(self._names), 1.5) + 0.7 * below + 1
+        width = (
+            max(_CELL_INCHES * len(self._columns) + 1.3, 2.6) + inches_of(self._names) / n_panels
+        )
+        return width, _CELL_INCHES * max(len(self._names), 6) + inches_of(self._columns) + 0.9
 
     def draw(self, ax: "Axes", rows: pd.DataFrame, value: str, label: str, *, named: bool) -> None:
         """Draw one column of some `rows`. Undefined values are left blank."""
         rows = rows[rows[value].notna()]
-        passes = (rows["padj"] <= self._max_padj).to_numpy()
-        if len(self._columns) == 1:
-            ax.axvline(0, color="0.7", linewidth=0.8)
-            for own, colour in ((rows[~passes], "0.6"), (rows[passes], "C3")):
-                ax.errorbar(own[value], own["y"], xerr=own.get("se"), fmt="o", ms=4, color=colour)
-            ax.set(xlabel=label, title=f"red: padj ≤ {self._max_padj:g}")
-        else:
-            # A noisy change must not take over the scale from those that are known.
-            sizes = rows[value].abs().to_numpy()
-            reach = max(sizes[passes].max(initial=0), np.quantile([0, *sizes], 0.9), 0.05)
-            dots = ax.scatter(
-                rows["x"],
-                rows["y"],
-                s=np.where(passes, 130, 30),
-                c=rows[value],
-                cmap="RdBu_r",
-                vmin=-reach,
-                vmax=reach,
-                edgecolors=np.where(passes, "black", "lightgrey").tolist(),
-                linewidths=0.8,
-            )
-            ax.figure.colorbar(dots, ax=ax, label=label, shrink=min(12 / len(self._names), 1))
-            ax.set_xticks(range(len(self._columns)), self._columns, rotation=45, ha="right")
-            ax.set(xlim=(-0.6, len(self._columns) - 0.4), title=f"large: padj ≤ {self._max_padj:g}")
-        ax.title.set_fontsize("medium")
-        ax.set_yticks(range(len(self._names)), self._names, fontsize="small")
+        (self._points if len(self._columns) == 1 else self._cells)(ax, rows, value, label)
         ax.tick_params(labelleft=named)
-        ax.set_ylim(len(self._names) - 0.4, -0.6)
+
+    def _points(self, ax: "Axes", rows: pd.DataFrame, value: str, label: str) -> None:
+        ax.axvline(0, color="0.7", linewidth=0.8)
+        for passes, own in rows.groupby("passes"):
+            colour = "C3" if passes else "0.6"
+            ax.errorbar(own[value], own["y"], xerr=own.get("se"), fmt="o", ms=4, color=colour)
+        ax.set_yticks(range(len(self._names)), self._names, fontsize=FONT, parse_math=False)
+        ax.set(xlabel=label, ylim=(len(self._names) - 0.4, -0.6))
+        ax.set_title(f"red: {self._level}", fontsize=FONT)
+
+    def _cells(self, ax: "Axes", rows: pd.DataFrame, value: str, label: str) -> None:
+        values = np.full((len(self._names), len(self._columns)), np.nan)
+        opacity, found = np.full(values.shape, _FADED), rows[rows["passes"]]
+        values[rows["y"], rows["x"]], opacity[found["y"], found["x"]] = rows[value], 1
+        # The scale is that of the findings, so that a noisy value cannot take it over.
+        reach = np.quantile((found if len(found) else rows)[value].abs().tolist() or [1], 0.95)
+        reach = max(reach, _LEAST_REACH)
+        colouring = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach, "alpha": opacity}
+        with grid(ax, False, values, self._names, self._columns, label, **colouring):
+            ax.plot(found["x"], found["y"], "o", ms=4, color="black", mec="white", mew=0.5)
+            ax.set_title(f"dot: {self._level}", fontsize=FONT)

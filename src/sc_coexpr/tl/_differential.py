@@ -10,18 +10,19 @@ from numpy.typing import ArrayLike
 from .._anndata import logger
 from .._anndata.lazy import updatable, writable
 from .._anndata.names import require_unique
+from .._anndata.read.counts import read_counts
+from .._anndata.read.depth import read_depth
 from .._anndata.read.groups import Columns, Label, column_names, title_of, warn_of_skipped
 from .._anndata.read.sample_cells import ScreenedSamples, Source
 from .._anndata.read.samples import PlannedTest, Study
 from .._anndata.read.selection import MaskVar, allowed_genes, recorded_mask, top_genes
 from .._anndata.store.network import PackedNetwork, check_size, claim_networks, write_networks
-from .._counts.bands import arrange
 from .._runtime.types import Array
 from .._runtime.workers import Workers
 from ..stats.cscore.estimator import CSCORE
 from ..stats.donors.network import SIDES, differential_network
 from ..stats.donors.pairs import pair_changes
-from ..stats.network.estimator import estimate_network
+from ..stats.network.estimator import estimate_networks
 from ..stats.network.finish import Network, Options
 
 
@@ -112,8 +113,10 @@ def differential_coexpression(
     figures = ["weight", *(f"mean_{side}" for side in SIDES)]
     claim = claim_networks(adata, key_added, labels, [f"corr_{side}" for side in SIDES], figures)
     with Workers(n_jobs) as workers:
-        source = Source.read(adata, layer, use_raw, depth, correct_depth, workers)
-        allowed = allowed_genes(adata, mask_var, source.counts)
+        counts = read_counts(adata, layer, workers, use_raw=use_raw)
+        depths = read_depth(adata, depth, counts, workers)
+        source = Source(adata, counts, depths, correct_depth, workers)
+        allowed = allowed_genes(adata, mask_var, counts)
         tests, small, skipped = source.samples_of(study)
         screened = ScreenedSamples.of_tests(source, tests)
         genes = {
@@ -151,11 +154,11 @@ def differential_coexpression(
         "use_raw": bool(use_raw),
         "mask_var": recorded_mask(mask_var),
         "n_top_genes": n_top_genes,
-        "depth": source.depth.source,
+        "depth": depths.source,
         "correct_depth": bool(correct_depth),
     }
     result = writable(adata, copy=copy)
-    write_networks(result, claim, networks, source.depth.values, params)
+    write_networks(result, claim, networks, depths.values, params)
     return result if copy else None
 
 
@@ -178,15 +181,14 @@ def _networks_of_sides(
     ]
     used = [each.design for each in source.screen(designs, levels)]
     n_entries = [level[1, own.genes].sum() for level, own in zip(levels, used, strict=True)]
-    cells = arrange(matrix, [(own.cells, own.genes) for own in used], n_entries, workers)
     totals = matrix.summaries([own.cells for own in designs], np.ones(matrix.n_cells), workers)
     recipe, options = CSCORE.recipes["calibrated"], Options(shrink=True, keeps_plain=False)
+    # The sides are in the order in which the tests first need them, so two are held at a time.
+    pending = estimate_networks(recipe, matrix, used, n_entries, options, workers)
     networks: dict[int, Network] = {}
     for test, pair in zip(tests, keys, strict=True):
         places, own = [list(sides).index(key) for key in pair], genes[test.group]
-        networks = {k: networks[k] for k in places if k in networks}
-        for k in set(places) - set(networks):
-            networks[k] = estimate_network(recipe, cells[k], used[k], options, workers)
+        networks = {k: networks.get(k) or next(pending) for k in places}
         means = [totals[k, 0, own] / len(designs[k].cells) for k in places]
         yield (
             [(networks[k], np.isin(own, designs[k].genes)) for k in places],

@@ -8,9 +8,9 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 
 from .._anndata.lazy import readable
-from .._anndata.read.gene_sets import Modules, title_of_set
+from .._anndata.read.gene_sets import Modules, read_counts_for, title_of_set
 from .._anndata.read.groups import Columns, warn_of_skipped
-from .._anndata.read.sample_cells import ScreenedSamples, Source, group_columns, read_sets
+from .._anndata.read.sample_cells import ScreenedSamples, Source, sets_to_test
 from .._anndata.read.samples import Study
 from .._runtime.workers import Workers
 from ..stats.donors.sets import adjusted, set_changes, sign_matrix
@@ -27,7 +27,7 @@ def differential_modules(
     covariates: Columns = None,
     within: Columns = None,
     layer: str | None = None,
-    use_raw: bool = False,
+    use_raw: bool | None = None,
     gene_symbols: str | None = None,
     depth: str | ArrayLike | None = None,
     correct_depth: bool = True,
@@ -88,13 +88,14 @@ def differential_modules(
         covariates=covariates,
         within=within,
     )
-    sets, layer, use_raw = read_sets(adata, modules, layer, use_raw)
+    sets, _, found_in = sets_to_test(adata, modules)
     are_own = bool(study.within) and any(each.group in study.groups for each in sets)
     sets_of = {g: [s for s in sets if s.group == g or not are_own] for g in study.groups}
     study.groups = {label: cells for label, cells in study.groups.items() if sets_of[label]}
     tables = []
     with Workers(n_jobs) as workers:
-        source = Source.read(adata, layer, use_raw, depth, correct_depth, workers)
+        counts, depths = read_counts_for(adata, found_in, layer, use_raw, depth, workers)
+        source = Source(adata, counts, depths, correct_depth, workers)
         tests, small, skipped = source.samples_of(study)
         warn_of_skipped("samples with too few cells", small)
         warn_of_skipped("groups", skipped)
@@ -104,7 +105,7 @@ def differential_modules(
         for test, own in zip(tests, loaded, strict=True):
             signs = sign_matrix([(s.genes, s.weights) for s in sets_of[test.group]], own.genes)
             names = [s.name if are_own else title_of_set(s) for s in sets_of[test.group]]
-            where = group_columns(adata, study.within, test.samples.cells[0][0])
+            where = {name: adata.obs[name].iloc[test.samples.cells[0][0]] for name in study.within}
             changes = set_changes(own.cells, test.comparison, signs, own.reference)
             tables += [
                 pd.DataFrame(

@@ -7,20 +7,23 @@ from numpy.typing import ArrayLike
 
 from .._anndata.lazy import readable
 from .._anndata.names import TooFewError, cause_of
-from .._anndata.read.gene_sets import Modules, title_of_set
+from .._anndata.read.gene_sets import Modules, read_counts_for, title_of_set
 from .._anndata.read.groups import (
     Columns,
     column_names,
+    group_values,
     read_covariates,
     read_groups,
+    stack_groups,
     title_of,
     warn_of_skipped,
 )
-from .._anndata.read.sample_cells import ScreenedSamples, Source, batches_of, read_sets
+from .._anndata.read.sample_cells import ScreenedSamples, Source, sets_to_test
 from .._anndata.read.selection import MaskVar, allowed_genes, cells_with_depth, top_genes
 from .._runtime.random import Seed
 from .._runtime.workers import Workers
-from ..stats.donors.preservation import MOST_CELLS, preservation
+from ..stats.donors.batches import batches_of
+from ..stats.donors.preservation import preservation
 from ..stats.donors.sets import adjusted, sign_matrix
 
 
@@ -31,7 +34,7 @@ def module_preservation(
     groupby: Columns = None,
     covariates: Columns = None,
     layer: str | None = None,
-    use_raw: bool = False,
+    use_raw: bool | None = None,
     mask_var: MaskVar = None,
     gene_symbols: str | None = None,
     n_top_genes: int | None = 5000,
@@ -55,7 +58,7 @@ def module_preservation(
         One or several columns of `obs`, such as the cell type.
     covariates
         Columns of `obs` whose effects to take out, such as donor and condition. Correlations are
-        taken among cells that share their values. A quantity is cut into five classes.
+        taken among cells that share their labels, and are near in any quantities.
     mask_var, n_top_genes
         The genes from which random sets are drawn, chosen as in :func:`coexpression`. A set's other
         genes are left out, as are those that are detected in under 10 cells.
@@ -81,15 +84,17 @@ def module_preservation(
     """
     adata, generator = readable(adata, gene_symbols), np.random.default_rng(rng)
     groups, columns = read_groups(adata, groupby), read_covariates(adata, covariates)
-    sets, layer, use_raw = read_sets(adata, modules, layer, use_raw)
-    batches, skipped, tables = {}, [], []
+    sets, _, found_in = sets_to_test(adata, modules)
+    batches, skipped, tables = {}, [], {}
     with Workers(n_jobs) as workers:
-        source = Source.read(adata, layer, use_raw, depth, correct_depth, workers)
-        allowed = allowed_genes(adata, mask_var, source.counts)
+        counts, depths = read_counts_for(adata, found_in, layer, use_raw, depth, workers)
+        source = Source(adata, counts, depths, correct_depth, workers)
+        allowed = allowed_genes(adata, mask_var, counts)
         for label, cells in groups.items():
             try:
-                cells = cells_with_depth(source.depth.values, cells)
-                batches[label] = batches_of(cells, columns, MOST_CELLS, generator)
+                cells = cells_with_depth(depths.values, cells)
+                places = batches_of(len(cells), columns.of(cells, find_labels=True), generator)
+                batches[label] = [cells[own] for own in places]
             except TooFewError as error:
                 if not label:
                     raise
@@ -105,9 +110,9 @@ def module_preservation(
             tested = np.isin(own.genes, genes[label])
             table = pd.DataFrame(preservation(own.cells, signs, own.reference, tested, generator))
             table.insert(0, "module", [title_of_set(each) for each in sets])
-            if names := column_names(adata, groupby):
-                values = tuple(adata.obs[name].iloc[groups[label][0]] for name in names)
-                table.insert(0, "group", [values if len(names) > 1 else values[0]] * len(sets))
-            tables.append(table)
-    table = pd.concat(tables, ignore_index=True)
+            tables[label] = table
+    values = (
+        group_values(adata, column_names(adata, groupby), list(tables)) if () not in groups else {}
+    )
+    table = stack_groups(tables, values)
     return table.assign(padj=adjusted(table["pvalue"].to_numpy()))

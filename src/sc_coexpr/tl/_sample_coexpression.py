@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 
 from .._anndata.lazy import readable
 from .._anndata.names import TooFewError, listing
-from .._anndata.read.gene_sets import Modules, title_of_set
+from .._anndata.read.gene_sets import Modules, read_counts_for, title_of_set
 from .._anndata.read.genes import known_names
 from .._anndata.read.groups import Columns, column_names, title_of, warn_of_skipped
-from .._anndata.read.sample_cells import ScreenedSamples, Source, read_sets
+from .._anndata.read.sample_cells import ScreenedSamples, Source, sets_to_test
 from .._anndata.read.samples import SampleColumns, Samples
 from .._anndata.read.selection import MIN_CELLS
 from .._runtime.types import Array
@@ -30,7 +30,7 @@ def sample_coexpression(
     pairs: pd.DataFrame | Iterable[tuple[str, str]] | None = None,
     groupby: Columns = None,
     layer: str | None = None,
-    use_raw: bool = False,
+    use_raw: bool | None = None,
     gene_symbols: str | None = None,
     depth: str | ArrayLike | None = None,
     correct_depth: bool = True,
@@ -85,16 +85,16 @@ def sample_coexpression(
     adata = readable(adata, gene_symbols)
     columns = SampleColumns(adata, sample_key, groupby)
     if pairs is None:
-        modules = "module" if modules is None else modules
-        found, layer, use_raw = read_sets(adata, modules, layer, use_raw)
+        found, _, found_in = sets_to_test(adata, "module" if modules is None else modules)
         sets = [(each.genes, each.weights) for each in found]
         var = pd.DataFrame({"n_genes": [len(own) for own, _ in sets]}, [*map(title_of_set, found)])
     elif modules is None:
-        sets, var = _read_pairs(adata, pairs)
+        (sets, var), found_in = _read_pairs(adata, pairs), {}
     else:
         raise ValueError("Pass modules or pairs, not both.")
     with Workers(n_jobs) as workers:
-        source = Source.read(adata, layer, use_raw, depth, correct_depth, workers)
+        counts, depths = read_counts_for(adata, found_in, layer, use_raw, depth, workers)
+        source = Source(adata, counts, depths, correct_depth, workers)
         samples, small = columns.samples(np.flatnonzero(source.depth.values > 0))
         if not samples.cells:
             raise TooFewError(f"Too few cells: no value of {sample_key!r} has {MIN_CELLS}.")

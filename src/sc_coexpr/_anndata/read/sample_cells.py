@@ -5,70 +5,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from anndata import AnnData
-from numpy.typing import ArrayLike
 
 from ..._counts.bands import arrange
 from ..._pairs.samples import SampleCells
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
-from ...stats.modules.sets import GeneSet
 from ...stats.network.covariates import Covariates
 from ...stats.network.design import Design
-from ..names import TooFewError, listing
-from .counts import Counts, read_counts
-from .depth import Depth, read_depth
-from .gene_sets import Modules, read_gene_sets
-from .groups import CovariateColumns, Label
+from .counts import Counts
+from .depth import Depth
+from .gene_sets import GeneSets, Modules, read_gene_sets
+from .groups import Label
 from .samples import PlannedTest, Study
 from .screening import ScreenedDesign, screen_designs
-from .selection import MIN_CELLS, gene_levels, make_design
+from .selection import gene_levels, make_design
 
 _FEWEST_KEPT = 3
 """A sample of which screening would leave fewer cells keeps them all: it is of its own kind."""
-_CLASSES = (0.2, 0.4, 0.6, 0.8)
-"""Five classes of a quantity take out nine tenths of its effect (Cochran 1968)."""
 
 
-def read_sets(
-    adata: AnnData, modules: Modules, layer: str | None, use_raw: bool
-) -> tuple[list[GeneSet], str | None, bool]:
-    """Return the sets, and where to read counts: where the user says, or where they were found."""
-    sets, _, params = read_gene_sets(adata, modules)
-    if not sets:
+def sets_to_test(adata: AnnData, modules: Modules) -> GeneSets:
+    """Resolve `modules`, or raise if a search for them found none."""
+    if not (found := read_gene_sets(adata, modules)).sets:
         raise ValueError(f"No modules were found under {modules!r}, so there are none to test.")
-    if layer is None and not use_raw:
-        return sets, params.get("layer"), bool(params.get("use_raw"))
-    return sets, layer, use_raw
-
-
-def group_columns(adata: AnnData, names: Sequence[str], cell: int) -> dict[str, Any]:
-    """Return a cell's values in some columns of `obs`, to label its group in a table."""
-    return {name: adata.obs[name].iloc[cell] for name in names}
-
-
-def batches_of(
-    cells: Array, columns: CovariateColumns, most_cells: int, rng: np.random.Generator
-) -> list[Array]:
-    """Cut `cells` into batches that share their covariates, and draw about `most_cells` in all."""
-    codes: Array = np.zeros((len(cells), 1), np.intp)
-    if covariates := columns.of(cells, find_labels=True):
-        bounds = np.quantile(covariates.numeric, _CLASSES, axis=0) if covariates.numeric.size else 0
-        codes = np.c_[covariates.batches, (covariates.numeric[:, None] > bounds).sum(axis=1)]
-    codes = np.unique(codes, axis=0, return_inverse=True)[1].ravel()
-    order = np.argsort(codes, kind="stable")
-    batches = np.split(cells[order], np.flatnonzero(np.diff(codes[order])) + 1)
-    batches = [own for own in batches if len(own) >= _FEWEST_KEPT]
-    if (n_cells := sum(map(len, batches))) < max(MIN_CELLS, len(cells) / 2):
-        raise TooFewError(
-            f"Too few cells: only {n_cells:,} of {len(cells):,} share their values of "
-            f"{listing([*columns.factors, *columns.numbers])} with {_FEWEST_KEPT - 1} others."
-        )
-    if n_cells <= most_cells:
-        return batches
-    sizes = [max(len(own) * most_cells // n_cells, min(len(own), MIN_CELLS)) for own in batches]
-    drawn = rng.permutation(len(batches))
-    drawn = np.sort(drawn[np.cumsum(np.take(sizes, drawn)) <= most_cells])
-    return [np.sort(rng.choice(batches[k], sizes[k], replace=False)) for k in drawn]
+    return found
 
 
 class Source(NamedTuple):
@@ -79,21 +39,6 @@ class Source(NamedTuple):
     depth: Depth
     correct_depth: bool
     workers: Workers
-
-    @classmethod
-    def read(
-        cls,
-        adata: AnnData,
-        layer: str | None,
-        use_raw: bool,
-        depth: str | ArrayLike | None,
-        correct_depth: bool,
-        workers: Workers,
-    ) -> "Source":
-        """Resolve the parameters of those names."""
-        counts = read_counts(adata, layer, workers, use_raw=use_raw)
-        depths = read_depth(adata, depth, counts, workers)
-        return cls(adata, counts, depths, bool(correct_depth), workers)
 
     def levels(self, groups: Sequence[Sequence[Array]]) -> Array:
         """Return the `gene_levels` of each group of samples."""

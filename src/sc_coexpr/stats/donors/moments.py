@@ -113,7 +113,7 @@ class Moments(NamedTuple):
         if is_on.any():
             n_cells = np.full(is_on.sum(), 1 / np.sum(weights**2 / (self.sizes - 1)))
             given = variance[is_on], np.maximum(noise[is_on], 1e-9), n_cells
-            moderated[is_on] = np.atleast_2d(moderated_dispersion(*given))[0]
+            moderated[is_on] = moderated_dispersion(*given)[0]
         return Pooled(variance, moderated**-0.5, is_on / (1 + noise / moderated))
 
     def factors(self, run: Run, scale: Array) -> tuple[Array, Array]:

@@ -16,8 +16,6 @@ from ..._runtime.types import Array
 from ..._runtime.workers import spans
 from .moments import Scoring, Totals, fit_moments
 
-MOST_CELLS = 10_000
-"""With so many, a set's sampling error is well below the spread of the random sets."""
 _GENES_PER_CLASS = 100
 """Classes of abundance are this large, so that a module does not fill its own."""
 _FIRST_DRAWS, _MOST_DRAWS = 200, 2000
@@ -52,11 +50,14 @@ def _weighted_correlations(
     cells: SampleCells, reference: Array, tested: Array
 ) -> tuple[Array, Array, Array]:
     """Return the `tested` genes that are on, by falling abundance; their d; and d_j d_k r_jk."""
-    totals, weights = Totals.of(cells), (cells.sizes - 1) / np.sum(cells.sizes - 1)
+    totals, free = Totals.of(cells), cells.effective_sizes - 1
+    weights = free / free.sum()
     moments = fit_moments(cells, Scoring.of(totals, np.zeros_like(cells.sizes)), reference)
     pooled = moments.pooled(weights)
     genes = np.argsort(-totals.counts.sum(axis=0), kind="stable")
     genes = genes[(tested & (pooled.reliability > 0))[genes]]
+    if len(genes) < 2:
+        return genes[:0], np.empty(0), np.empty((0, 0))
     scale = pooled.reliability * pooled.inverse_sd
 
     def scores_of(run: Run) -> Array:
@@ -64,7 +65,13 @@ def _weighted_correlations(
         return scores[:, genes] * np.float32(np.sqrt(weights[run.sample]))
 
     scores = cells.stack(scores_of, "scoring cells")
-    pairs = product(scores.T, scores, cells.workers)
+    pairs = np.empty((len(genes), len(genes)), np.float32)
+
+    def multiply(own: slice) -> None:
+        pairs[own, : own.stop] = lower = scores[:, own].T @ scores[:, : own.stop]
+        pairs[: own.start, own] = lower[:, : own.start].T
+
+    cells.workers.map(multiply, spans(len(genes), 512)[::-1], "summing pairs")
     error = (np.array([moments.depth_error, moments.sensitivity]) * scale)[:, :, genes]
     left = (error * np.sqrt(weights)[:, None]).reshape(-1, len(genes)).astype(np.float32)
     pairs -= product(left.T, np.roll(left, len(weights), axis=0), cells.workers)
@@ -86,6 +93,8 @@ def preservation(
     from ..._kernels.samples import sum_random_sets
 
     genes, d, pairs = _weighted_correlations(cells, reference, tested)
+    if not len(genes):
+        return [Preservation(0)] * signs.shape[1]
     classes = spans(len(genes), -(-len(genes) // max(len(genes) // _GENES_PER_CLASS, 1)))
     bounds = np.array(
         [(own.start, own.stop) for own in classes for _ in range(own.start, own.stop)]
