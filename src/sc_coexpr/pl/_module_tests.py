@@ -1,7 +1,7 @@
 """The tables of the tests of modules, as modules by cell types."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -168,7 +168,12 @@ class _Chart:
         # The scale is that of the findings, so that a noisy value cannot take it over.
         reach = np.quantile((found if len(found) else rows)[value].abs().tolist() or [1], 0.95)
         reach = max(reach, _LEAST_REACH)
-        colouring = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach, "alpha": opacity}
+        colouring: dict[str, Any] = {
+            "cmap": "RdBu_r",
+            "vmin": -reach,
+            "vmax": reach,
+            "alpha": opacity,
+        }
         with grid(ax, False, values, self._names, self._columns, label, **colouring):
             ax.plot(found["x"], found["y"], "o", ms=4, color="black", mec="white", mew=0.5)
             ax.set_title(f"dot: {self._level}", fontsize=FONT)

@@ -1,6 +1,6 @@
 """A module's or a pair's value in each sample."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -83,7 +83,7 @@ def sample_coexpression(
         colours = "C0" if is_scale or len(levels) > _MOST_LEVELS else [f"C{k}" for k in codes]
         axes.scatter(x, y, s=22, c=colours, zorder=2)
         if not is_scale:
-            style = {"rotation": 45, "ha": "right"} if is_crowded else {}
+            style: dict[str, Any] = {"rotation": 45, "ha": "right"} if is_crowded else {}
             axes.set_xticks(range(len(levels)), [str(level) for level in levels], **style)
             axes.set_xlim(-0.5, len(levels) - 0.5)
         label = "activity (log2)" if measure == "activity" else measure

@@ -40,8 +40,9 @@ def sample_coexpression(
 
     Run it on one cell type. The values do not depend on a sample's depth or on its genes' means, so
     in a scan for co-expression QTLs an ordinary eQTL does not pass for one. They are neither shrunk
-    nor clipped: a noisy one may lie beyond ±1, and means over samples are right. Samples of under
-    10 cells are skipped, with a warning.
+    nor clipped: a noisy one may lie beyond ±1, and means over samples are right. For a scan, weigh
+    samples by their cells: a standard error rises and falls with its estimate. Samples of under 10
+    cells are skipped, with a warning.
 
     Parameters
     ----------
