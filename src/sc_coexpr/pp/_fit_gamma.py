@@ -30,7 +30,7 @@ from .._counts.bands import arrange
 from .._runtime.types import Array, Flavor
 from .._runtime.workers import Workers
 from ..stats.network.design import Design
-from ..stats.simulate.gamma_fit import fit_margins
+from ..stats.simulate.gamma_fit import GammaFit, fit_margins
 from ..stats.simulate.samples import SampleSums
 
 _LEAST_SAMPLES = 2
@@ -117,16 +117,7 @@ def fit_gamma_params(
         counts = read_counts(adata, layer, workers, use_raw=use_raw)
         genes = np.flatnonzero(allowed_genes(adata, mask_var, counts))
         depths, depth_source = read_depth(adata, depth, counts, workers)
-        designs = _designs(adata, groups, samples, genes, depths)
-        totals = counts.row_sums + counts.other_sums * (not counts.is_gene[genes].all())
-        # No cell has more non-zeros than counts, which saves a pass to count them.
-        most = [np.minimum(totals[each.cells], len(genes)).sum() for each in designs.values()]
-        wanted, fits = [(each.cells, genes) for each in designs.values()], {}
-        chosen = arrange(counts.matrix, wanted, most, workers, ordered=False)
-        for (label, design), cells in zip(designs.items(), chosen, strict=True):
-            sums = None if samples is None else _sample_sums(counts, design, samples, workers)
-            fit = fit_margins(cells, design.depth, sums, flavor, shrink, totals.max(), workers)
-            fits[label] = fit._replace(mean=fit.mean / depths[design.cells].mean())
+        fits = fit_groups(adata, counts, depths, genes, groups, samples, flavor, shrink, workers)
     params = {
         "flavor": flavor,
         "shrink": shrink,
@@ -140,6 +131,31 @@ def fit_gamma_params(
     result = writable(adata, copy=copy)
     write_margins(result, claim, genes, fits, depths, params)
     return result if copy else None
+
+
+def fit_groups(
+    adata: AnnData,
+    counts: Counts,
+    depths: Array,
+    genes: Array,
+    groups: dict[Label, Array],
+    samples: Array | None,
+    flavor: Flavor,
+    shrink: bool,
+    workers: Workers,
+) -> dict[Label, GammaFit]:
+    """Fit each group that has enough cells, with the means as shares of depth."""
+    designs = _designs(adata, groups, samples, genes, depths)
+    totals = counts.row_sums + counts.other_sums * (not counts.is_gene[genes].all())
+    # No cell has more non-zeros than counts, which saves a pass to count them.
+    most = [np.minimum(totals[each.cells], len(genes)).sum() for each in designs.values()]
+    wanted, fits = [(each.cells, genes) for each in designs.values()], {}
+    chosen = arrange(counts.matrix, wanted, most, workers, ordered=False)
+    for (label, design), cells in zip(designs.items(), chosen, strict=True):
+        sums = None if samples is None else _sample_sums(counts, design, samples, workers)
+        fit = fit_margins(cells, design.depth, sums, flavor, shrink, totals.max(), workers)
+        fits[label] = fit._replace(mean=fit.mean / depths[design.cells].mean())
+    return fits
 
 
 def _designs(

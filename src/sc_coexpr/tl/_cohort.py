@@ -235,7 +235,7 @@ def _effects(
     is_expressed = np.column_stack([each.fit.mean > 0 for each in margins.values()])
     if effects is None or is_distribution(effects):
         law = effect_sd if effects is None else effects
-        values = random_effects(is_expressed.any(axis=1), null_fraction, law, rng)[:, None]
+        values = random_effects(is_expressed.max(axis=1), null_fraction, law, rng)[:, None]
     else:
         columns = pd.RangeIndex(1) if () in margins else pd.Index([*map(title_of, margins)])
         values = given_effects(adata, effects, columns, "group")[next(iter(margins.values())).genes]

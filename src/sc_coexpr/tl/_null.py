@@ -59,7 +59,7 @@ class NullSource:
         mask_var: MaskVar,
         workers: Workers,
     ) -> None:
-        donors = None if sample_key is None else read_groups(adata, sample_key).values()
+        donors = None if sample_key is None else list(read_groups(adata, sample_key).values())
         self.counts = read_counts(adata, layer, workers, use_raw=use_raw)
         filled = self.counts.row_sums > 0
         self._rows = np.flatnonzero(filled)

@@ -47,6 +47,10 @@ def listed(name: str, values: Any) -> list[Any]:
     return distinct
 
 
+def _draws(grid: Mapping[str, list[Any]]) -> Iterator[Draw]:
+    return map(Draw._make, product(*(grid[name] for name in Draw._fields)))
+
+
 def _check(grid: Mapping[str, list[Any]], tests: Mapping[str, DeTest], source: NullSource) -> None:
     for name, highest in (("null_fraction", 1), ("keep", 1), ("fdr", 1), ("effect_sd", np.inf)):
         for value in grid[name]:
@@ -58,8 +62,8 @@ def _check(grid: Mapping[str, list[Any]], tests: Mapping[str, DeTest], source: N
     for test in tests.values():
         if isinstance(test, str):
             require("test", test, TEST_NAMES)
-    for draw in product(*(grid[name] for name in Draw._fields)):
-        source.pool(Draw(*draw))
+    for draw in _draws(grid):
+        source.pool(draw)
 
 
 def de_power(
@@ -163,15 +167,14 @@ def de_power(
     if sample_key is not None and PSEUDOBULK not in tests.values():
         tests.setdefault(PSEUDOBULK, PSEUDOBULK)
     require_replicates(n_replicates, len(tests) * prod(map(len, grid.values())))
-    draws = list(product(*(grid[name] for name in Draw._fields), range(n_replicates)))
+    draws = list(product(_draws(grid), range(n_replicates)))
     rows = []
     with Workers(n_jobs) as workers:
         source = NullSource(adata, sample_key, layer, use_raw, mask_var, workers)
         _check(grid, tests, source)
         if any(each not in ON_ARRAYS for each in tests.values()):
             require_unique(adata.var_names)
-        for done, (*values, replicate) in enumerate(draws, 1):
-            draw = Draw(*values)
+        for done, (draw, replicate) in enumerate(draws, 1):
             common = draw._asdict() | {"n_cells": draw.n_cells or np.inf}
             for row in _replicate(
                 adata, source, draw, grid, tests, streams, replicate, workers.quietly()

@@ -25,8 +25,8 @@ def _without(matrix: Array, genes: Array) -> Array:
 class Copula:
     """Genes with Gamma margins, of which `correlated` share a Gaussian copula.
 
-    `requested` is their correlation matrix: R itself, or with `pearson` that of z. It is replaced
-    by the nearest valid one; or, if it is large and `has_factors`, by one that is near and far
+    `requested` is their correlation matrix: R itself, or with `pearson` that of z. It is spoilt.
+    The nearest valid one is used; or, if it is large and `has_factors`, a near one that is far
     cheaper to find. A gene whose expression does not vary is correlated with none.
     """
 
@@ -48,10 +48,11 @@ class Copula:
         if (is_constant := ((mean == 0) | (shape >= MAX_SHAPE))[correlated]).any():
             requested = _without(requested, is_constant)
         if pearson:
-            requested = convert_correlation(requested, quantiles, workers, invert=True)
+            requested = convert_correlation(requested, quantiles, workers, invert=True, copy=False)
         find_root = factor_root if has_factors and len(correlated) > _MOST_EXACT else exact_root
         copula, self.root = find_root(requested, workers)
-        change = np.abs(copula - requested)
+        change = copula - requested
+        np.abs(change, out=change)
         self.repair = {
             "largest": float(change.max(initial=0)),
             "mean": float(change.sum() / max(change.size - len(change), 1)),

@@ -79,7 +79,15 @@ def draw(
             (copula, means, samples, depth), own = populations[k], slice(first, first + PANEL)
             cells = slice(starts[k] + first, min(starts[k] + first + PANEL, starts[k + 1]))
             margins = depth[own], samples[own], means, copula.log_quantiles
-            normals = *copula.root[1:], len(copula.correlated), copula.order, copula.is_alone
+            _, loadings, band, first_rows = copula.root
+            normals = (
+                loadings,
+                band,
+                first_rows,
+                len(copula.correlated),
+                copula.order,
+                copula.is_alone,
+            )
             largest = _kernels.copula.draw_cells(
                 streams[number], *margins, *normals, counts, expression[cells]
             )

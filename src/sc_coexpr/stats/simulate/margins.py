@@ -67,12 +67,18 @@ def _hermite_coefficients(levels: Array) -> Array:
     return coefficients * (np.abs(coefficients) > 1e-9)
 
 
-def convert_correlation(matrix: Array, levels: Array, workers: Workers, *, invert: bool) -> Array:
+def convert_correlation(
+    matrix: Array, levels: Array, workers: Workers, *, invert: bool, copy: bool = True
+) -> Array:
     """Turn a copula's R into the Pearson correlation of z, or with `invert` the other way.
 
-    They are linked by ρ = Σ_k c_jk c_lk R^k (Mehler's formula). A ρ out of reach gives ±1.
+    They are linked by ρ = Σ_k c_jk c_lk R^k (Mehler's formula). A ρ out of reach gives ±1. Without
+    `copy`, a float32 matrix is overwritten.
     """
-    result, coefficients = matrix.astype(np.float32), as_panels(_hermite_coefficients(levels))
+    result, coefficients = (
+        matrix.astype(np.float32, "C", copy=copy),
+        as_panels(_hermite_coefficients(levels)),
+    )
     workers.map(
         lambda row: _kernels.copula.map_correlations(result, row, coefficients, invert),
         range(0, len(result), PANEL)[::-1],

@@ -27,7 +27,9 @@ class SampleSums(NamedTuple):
 
         `dispersion` is φ, that within a sample. A sample's mean y, over the common mean m, has
         the variance τ² + ν, with ν = 1 / (m Σ s) + φ Σ s² / (Σ s)².
-        With weights w = 1 / (τ² + ν), τ² is the mean of (y / m − 1)² − ν, weighted by w².
+        With weights w = 1 / (τ² + ν), τ² is the mean of (y / m − 1)² − ν, weighted by w, after
+        Paule and Mandel. The more efficient w² would all but ignore small samples, which in real
+        studies are often the odd ones.
         """
         depth, n_samples = self.depth[:, None], len(self.depth)
         means, one_cell = self.counts / depth, self.squared_depth[:, None] / depth**2
@@ -38,13 +40,12 @@ class SampleSums(NamedTuple):
             shares = weights / weights.sum(axis=0)
             common = (shares * means).sum(axis=0)
             # A sample's squared residual is smaller by its own share in the common mean.
-            information = weights**2 * (1 - shares)
-            total = information.sum(axis=0)
-            typical_noise = (information * noise).sum(axis=0) / total
-            estimate = ((weights * (means / common - 1)) ** 2).sum(axis=0) / total - typical_noise
-            df = np.clip(total * (variance + typical_noise) ** 2, 1, n_samples - 1)
+            free = weights * (1 - shares)
+            total = free.sum(axis=0)
+            typical_noise = (free * noise).sum(axis=0) / total
+            estimate = (weights * (means / common - 1) ** 2).sum(axis=0) / total - typical_noise
             variance = np.maximum(estimate, _FIRST_GUESS / 10)
-        return Excess(estimate, typical_noise, df)
+        return Excess(estimate, typical_noise, np.full(len(estimate), n_samples - 1))
 
     def within(self, dispersion: Array) -> Array:
         """Return the dispersion within a sample, given that of all cells together.
