@@ -20,7 +20,7 @@ LAYERS = [
     ["pp", "tl", "get", "datasets"],
     ["pl"],
     ["__init__", "__version__"],
-    ["_export", "_command"],
+    ["_command"],
     ["__main__"],
 ]
 PUBLIC = {

@@ -113,9 +113,9 @@ class Layout(NamedTuple):
     """The first column that is added up and the one past the last, if pairs come in stripes."""
 
     @classmethod
-    def of(cls, targets: Array, leading: Array, n_detected: Array, n_plain: int) -> "Layout":
+    def of(cls, targets: Array, leading: Array, density: Array, n_plain: int) -> "Layout":
         """Sort the genes. The flagged `leading` ones are filled up to whole panels."""
-        order = np.lexsort((-n_detected, ~leading, ~targets))
+        order = np.lexsort((-density, ~leading, ~targets))
         n_leading = min(n_panels(int(np.sum(leading | targets))) * PANEL, len(order))
         return cls(order, int(targets.sum()), n_leading, min(n_panels(n_plain) * PANEL, n_leading))
 

@@ -97,9 +97,7 @@ def coexpression(
         detected.
     depth
         Each cell's total over all genes: a column of `obs`, an array, or ``"row_sums"``. By default
-        it is the row sums; if genes were evidently cut, a stored total or the row sums of `.raw`.
-        ``"robust"`` is that without the ten most abundant genes, whose own variation would
-        otherwise show as edges.
+        it is the row sums; if genes were cut, a stored total or the row sums of `.raw`.
     groupby
         One or several columns of `obs`. Each group gets its own genes and network, which the
         getters read with ``group=``. A gene must be detected in 3 of the group's cells, and a group
@@ -114,11 +112,20 @@ def coexpression(
     flavor
         ``"calibrated"`` is the statistically sound version. ``"original"`` is the authors' recipe,
         number for number; on sparse counts it reports false edges.
+    correct_depth
+        Take out the error that all genes share through the depth, as any sum of counts has, and
+        leave out cells that are like no others. False uses the cells and depths as they are given,
+        as the original flavor always does.
     shrink
-        Replace the estimates by empirical-Bayes ones, which have a fraction of the error unless the
-        data are deep. The p-values stay as they are.
+        Whether the estimates are empirical-Bayes ones, which a few odd cells cannot move. By
+        default they are, but for the original flavor. True also keeps the plain estimates beside
+        them. The p-values do not depend on it.
     se
-        Also compute the standard error of each unshrunk estimate. For ``"cscore"`` only.
+        Also compute the plain estimates and their standard errors. For ``"cscore"`` only.
+    store
+        ``"all"`` pairs, or ``"edges"``: the pairs up to a false discovery rate of 10%, and the
+        factors that give the shrunk estimate of the rest. By default it is ``"edges"`` for shrunk
+        networks by group, and where all pairs would not fit in memory. Targets keep all.
     key_added
         The name of the result.
     n_jobs
@@ -132,9 +139,14 @@ def coexpression(
 
     ``varp["coexpr"]``, ``varp["coexpr_z"]``
         The estimates, and the signed z whose two-sided normal tail is the p-value. They are
-        float32: dense if every gene was tested, CSR otherwise.
+        float32: dense if every gene was tested, CSR otherwise. With ``store="edges"`` they hold
+        each kept pair once.
     ``varp["coexpr_unshrunk"]``, ``varp["coexpr_se"]``
-        With `shrink`, and with `se`.
+        The plain estimates, with ``shrink=True`` or `se`, and their errors.
+    ``varm["coexpr_factors"]``
+        What the genes of a shrunk network share.
+    ``var["coexpr_weight"]``
+        Each gene's weight in the false discovery rate, in the calibrated flavor.
     ``var["coexpr_biological_share"]``
         The share of a gene's variance that is not Poisson counting noise. Near 0, the data say
         little about its correlations.
@@ -144,9 +156,10 @@ def coexpression(
         Tested genes with no variance to correlate (for CS-CORE, none beyond Poisson noise). Their
         unshrunk estimates are stored as 0; their tests stand.
     ``obsm["coexpr_depth"]``
-        The depth that was used.
+        The depth before its correction.
     ``uns["coexpr"]``
-        The parameters, the source of the depth, and the table of adjusted p-values.
+        The parameters, the source of the depth and its correction, and the table of adjusted
+        p-values.
 
     With `groupby`, each group has slots of its own, which are meant for the getters.
 

@@ -69,7 +69,10 @@ def estimate_network(
             leading = leading | fit.most_reliable(n_leading(cells.n_cells, cells.n_genes))
         # The plain estimate mends the shrunk one only where it is precise: for abundant genes.
         n_plain = max(cells.n_cells // 80, _FEWEST_LEADING // 2) + int(design.targets.sum())
-        layout = Layout.of(design.targets, leading, fit.n_detected, n_plain)
+        density = fit.n_detected + fit.mean / (
+            1 + fit.mean
+        )  # no ties for the order of var to break
+        layout = Layout.of(design.targets, leading, density, n_plain)
 
         def add_up(own: Layout) -> PairStatistics:
             return recipe.add_up_pairs(cells, design, fit, own, options, workers)
