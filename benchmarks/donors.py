@@ -51,6 +51,14 @@ def shuffled(cells, paired, rng):
     return rng.permutation(arm[np.unique(donors, return_index=True)[1]])[donors]
 
 
+def thinned(counts, is_thinned, rng):
+    """Keep a quarter of the molecules of some cells."""
+    counts, kept = sparse.csr_matrix(counts, copy=True), np.where(is_thinned, 0.25, 1)
+    counts.data = rng.binomial(counts.data.astype(int), np.repeat(kept, np.diff(counts.indptr)))
+    counts.eliminate_zeros()
+    return counts
+
+
 def modules_test(cells, modules, groupby="arm", **options):
     options = {"reference": 0, "sample_key": "donor"} | options
     return scx.tl.differential_modules(cells, groupby, modules=modules, **options)
@@ -108,17 +116,22 @@ def shuffles(folder, rng):
         found = scx.get.modules(cells).assign(source=lambda t: "own " + t["source"].astype(str))
         sets = found.groupby("source")["target"].agg(list).to_dict() | hallmark(folder)
         tables = []
-        for _ in range(20):
+        for run in range(30):
             cells.obs["mixed"] = shuffled(cells, paired, rng)
-            tables.append(modules_test(cells, sets, "mixed"))
+            cells.layers["counts"] = thinned(cells.X, cells.obs["mixed"] * (run >= 20), rng)
+            table = modules_test(cells, sets, "mixed", layer="counts")
+            tables.append(table.assign(measure=table["measure"] + ", depth / 4" * (run >= 20)))
         table = pd.concat(tables)
         for is_own, own in table.groupby(table["module"].str.startswith("own")):
             rows.append(
                 {"cells": name, "sets": "found here" if is_own else "Hallmark"}
                 | {"number": own["module"].nunique()}
-                | {m: percent_rejected(own, m) for m in ("activity", "coherence")}
+                | {m: percent_rejected(own, m) for m in own["measure"].unique()}
             )
-    show("Modules, 20 shuffles of real donors' labels: % of p-values under 0.05", rows)
+    show(
+        "Modules, real donors shuffled 20 times, and 10 with one side thinned: % of p-values under 0.05",
+        rows,
+    )
 
 
 def hallmark(folder):
@@ -295,14 +308,15 @@ def memento_pvalues(cells, groupby, pairs):
     memento.setup_memento(cells, q_column="capture_rate")
     memento.create_groups(cells, label_columns=[groupby, "donor"])
     memento.compute_1d_moments(cells, min_perc_group=0.7)
-    memento.compute_2d_moments(cells, pairs)
+    # It has dropped the genes that some samples hardly have.
+    memento.compute_2d_moments(cells, [p for p in pairs if set(p) <= set(cells.var_names)])
     groups = memento.get_groups(cells)
     covariates = pd.get_dummies(groups["donor"], drop_first=True, dtype=float).assign(intercept=1)
     treatment = groups[[groupby]].astype(float)
     memento.ht_2d_moments(
         cells, treatment=treatment, covariate=covariates, num_boot=5000, verbose=0, num_cpus=1
     )
-    return memento.get_2d_ht_result(cells)["corr_pval"].to_numpy()
+    return memento.get_2d_ht_result(cells).set_index(["gene_1", "gene_2"])["corr_pval"].dropna()
 
 
 def peer(folder, rng):
@@ -312,20 +326,24 @@ def peer(folder, rng):
     _, cells, _ = next(real_studies(folder))
     top = cells.var_names[np.argsort(-np.ravel(cells.X.sum(axis=0)))[:200]]
     rows = []
-    for run in range(3):
+    for _ in range(3):
         cells.obs["mixed"], found = shuffled(cells, True, rng), []
         pairs = [tuple(pair) for pair in rng.choice(top, (40, 2), False)]
         theirs = timed(lambda p=pairs, f=found: f.append(memento_pvalues(cells, "mixed", p)))
         ours = timed(lambda: pairs_test(cells, "mixed", mask_var=top))
         matrix = scx.get.matrix(cells, "pvalue", key=KEY)
         for name, p, seconds in [
-            ("memento", found[0], theirs["s"] / len(pairs)),
-            ("sc_coexpr", [matrix.loc[pair] for pair in pairs], ours["s"] / len(upper(matrix))),
+            ("memento", found[0], theirs["s"] / len(found[0])),
+            (
+                "sc_coexpr",
+                [matrix.loc[pair] for pair in found[0].index],
+                ours["s"] / len(upper(matrix)),
+            ),
         ]:
-            rows.append({"test": name, "run": run, "s a pair": seconds})
+            rows.append({"test": name, "pairs": len(p), "s a pair": seconds})
             rows[-1]["% p < 0.05"] = 100 * np.mean(np.less(p, 0.05))
-    table = pd.DataFrame(rows).drop(columns="run").groupby("test", as_index=False).mean()
-    show("120 pairs of abundant genes in Kang's monocytes, with shuffled labels", table)
+    table = pd.DataFrame(rows).groupby("test", as_index=False).mean()
+    show("Pairs of abundant genes in Kang's monocytes: means of 3 shuffles of the labels", table)
 
 
 SECTIONS = [

@@ -7,6 +7,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import Client, LocalCluster
 from helpers import assert_same
 from matplotlib import pyplot as plt
 from naive_donors import DESIGNS, MODULE, SETS, join, sample, study
@@ -274,6 +275,24 @@ def test_the_form_of_the_input_changes_nothing(small, kind, tmp_path, monkeypatc
         small.var["symbol"], options = small.var_names, {"gene_symbols": "symbol"}
         small.var_names = "id" + small.var_names
     assert_same(everything(small, **options), expected, 0 if kind == "threads" else 1e-4)
+
+
+def test_a_cluster_gives_what_memory_gives(small):
+    options = {"modules": SETS, "depth": "row_sums"}
+    expected = scx.tl.sample_coexpression(small, "donor", **options)
+    small.X = da.from_array(small.X.toarray(), (320, 150))
+    with (
+        LocalCluster(n_workers=1, processes=False, dashboard_address=None) as cluster,
+        Client(cluster),
+    ):
+        found = scx.tl.sample_coexpression(small, "donor", **options)
+    assert_same([found.X, found.layers["se"]], [expected.X, expected.layers["se"]])
+
+
+def test_within_cannot_overwrite_a_column_of_the_result(small):
+    small.obs["level"] = small.obs["type"]
+    with pytest.raises(ValueError, match="a column 'level' of its own"):
+        changes(small, within="level")
 
 
 def test_the_plots_show_the_tables(small, tmp_path):

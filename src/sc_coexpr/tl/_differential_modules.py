@@ -8,12 +8,15 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 
 from .._anndata.lazy import readable
+from .._anndata.names import listing
 from .._anndata.read.gene_sets import Modules, read_counts_for, title_of_set
 from .._anndata.read.groups import Columns, warn_of_skipped
 from .._anndata.read.sample_cells import ScreenedSamples, Source, sets_to_test
 from .._anndata.read.samples import Study
 from .._runtime.workers import Workers
-from ..stats.donors.sets import adjusted, set_changes, sign_matrix
+from ..stats.donors.sets import SetChanges, adjusted, set_changes, sign_matrix
+
+_COLUMNS = {"module", "measure", "level", "padj", *SetChanges._fields}
 
 
 def differential_modules(
@@ -88,6 +91,10 @@ def differential_modules(
         covariates=covariates,
         within=within,
     )
+    if taken := _COLUMNS.intersection(study.within):
+        raise ValueError(
+            f"The result has a column {listing(taken)} of its own. Rename that of obs."
+        )
     sets, _, found_in = sets_to_test(adata, modules)
     are_own = bool(study.within) and any(each.group in study.groups for each in sets)
     sets_of = {g: [s for s in sets if s.group == g or not are_own] for g in study.groups}

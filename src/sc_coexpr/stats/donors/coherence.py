@@ -32,7 +32,8 @@ class Coherence:
     def __init__(
         self, cells: SampleCells, moments: Moments, signs: sparse.csr_array, weights: Array
     ) -> None:
-        self._cells, self._moments, self._weights = cells, moments, weights
+        # It does not keep `cells`, since its methods may be sent to other processes.
+        self._moments, self._weights = moments, weights
         pooled = moments.pooled(weights)
         d, inverse_sd = pooled.reliability, pooled.inverse_sd
         own = sparse.csr_array(abs(signs) * d[:, None])
@@ -63,7 +64,7 @@ class Coherence:
         sums -= self._centres[run.sample].astype(np.float32)
         return sums
 
-    def by_sample(self) -> tuple[Array, Array]:
+    def by_sample(self, cells: SampleCells) -> tuple[Array, Array]:
         """Return each sample's coherence and its standard error; NaN for a set that has none.
 
         It is the pooled value, plus the sample's departure from that over its denominator. The
@@ -74,9 +75,9 @@ class Coherence:
         own = 1 + (self.denominators - 1) * _PRECISE**2 / (_PRECISE**2 + noise)
         own = np.where(self.n_genes > 1, np.maximum(own, _LEAST_DENOMINATOR), np.nan)
         departure = self.numerators - r * self.denominators
-        return r + departure / own, np.sqrt(self._variance(r)) / own
+        return r + departure / own, np.sqrt(self._variance(cells, r)) / own
 
-    def _variance(self, r: Array) -> Array:
+    def _variance(self, cells: SampleCells, r: Array) -> Array:
         """Return the variance of numerator − r · denominator, from each cell's term in it."""
         moments, of_noise = self._moments, _single(self._in_denominator * r)
         of_squares = _single(self._squares + of_noise)
@@ -89,7 +90,7 @@ class Coherence:
             terms += scores.by_set(scores.noise, of_noise)
             return np.array([w @ terms, w**2 @ terms, w**2 @ terms**2])
 
-        sums = self._cells.add_up(add, "summing errors", width=4 * len(r))
+        sums = cells.add_up(add, "summing errors", width=4 * len(r))
         mean, linear, square = sums.swapaxes(0, 1)
         seen = (square - 2 * mean * linear + mean**2 / moments.sizes[:, None]) / self._free**3
         # Rare genes that never met in a sample's cells show less error than counting alone gives.

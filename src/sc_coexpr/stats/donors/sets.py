@@ -85,4 +85,4 @@ def sample_coherence(
     donors = np.arange(len(cells.sizes))
     moments = fit_moments(cells, Scoring.of(totals, np.zeros_like(donors)), reference)
     weights = sample_weights(donors, cells.sizes, pairs.HALF_WEIGHT_CELLS)
-    return Coherence(cells, moments, signs, weights).by_sample()
+    return Coherence(cells, moments, signs, weights).by_sample(cells)
