@@ -129,7 +129,7 @@ def shuffles(folder, rng):
                 | {m: percent_rejected(own, m) for m in own["measure"].unique()}
             )
     show(
-        "Modules, real donors shuffled 20 times, and 10 with one side thinned: % of p-values under 0.05",
+        "Modules in 20 shuffles of real donors, and 10 with one side thinned: % of p under 0.05",
         rows,
     )
 
