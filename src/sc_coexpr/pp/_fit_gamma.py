@@ -117,7 +117,8 @@ def fit_gamma_params(
         counts = read_counts(adata, layer, workers, use_raw=use_raw)
         genes = np.flatnonzero(allowed_genes(adata, mask_var, counts))
         depths, depth_source = read_depth(adata, depth, counts, workers)
-        fits = fit_groups(adata, counts, depths, genes, groups, samples, flavor, shrink, workers)
+        designs = _designs(adata, groups, samples, genes, depths)
+        fits = fit_groups(counts, depths, designs, samples, flavor, shrink, workers)
     params = {
         "flavor": flavor,
         "shrink": shrink,
@@ -134,18 +135,16 @@ def fit_gamma_params(
 
 
 def fit_groups(
-    adata: AnnData,
     counts: Counts,
     depths: Array,
-    genes: Array,
-    groups: dict[Label, Array],
+    designs: dict[Label, Design],
     samples: Array | None,
     flavor: Flavor,
     shrink: bool,
     workers: Workers,
 ) -> dict[Label, GammaFit]:
-    """Fit each group that has enough cells, with the means as shares of depth."""
-    designs = _designs(adata, groups, samples, genes, depths)
+    """Fit groups that have the same genes, with the means as shares of depth."""
+    genes = next(iter(designs.values())).genes
     totals = counts.row_sums + counts.other_sums * (not counts.is_gene[genes].all())
     # No cell has more non-zeros than counts, which saves a pass to count them.
     most = [np.minimum(totals[each.cells], len(genes)).sum() for each in designs.values()]

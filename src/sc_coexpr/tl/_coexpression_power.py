@@ -14,8 +14,15 @@ from .._anndata.lazy import readable
 from .._anndata.names import require_integer, require_number, require_replicates
 from .._anndata.read.counts import read_counts
 from .._anndata.read.depth import read_depth
-from .._anndata.read.groups import Label, group_values, read_groups, stack_groups
-from .._anndata.read.selection import MIN_CELLS, MaskVar, allowed_genes, top_genes
+from .._anndata.read.groups import Label, group_values, stack_groups
+from .._anndata.read.selection import (
+    MIN_CELLS,
+    MaskVar,
+    allowed_genes,
+    cells_with_depth,
+    make_design,
+    top_genes,
+)
 from .._anndata.store.margins import Margins, fitted_by, has_margins, read_margins
 from .._runtime.blas import one_blas_thread
 from .._runtime.random import Seed, Streams
@@ -206,11 +213,9 @@ def _fitted(
     """Fit all cells as one cell type of one donor, and store nothing."""
     counts = read_counts(adata, layer, workers, use_raw=use_raw)
     depths = read_depth(adata, depth, counts, workers).values
-    genes, everyone = (
-        np.flatnonzero(allowed_genes(adata, mask_var, counts)),
-        read_groups(adata, None),
-    )
-    fits = fit_groups(adata, counts, depths, genes, everyone, None, "calibrated", True, workers)
+    genes = np.flatnonzero(allowed_genes(adata, mask_var, counts))
+    design = make_design(adata, cells_with_depth(depths), genes, depths)
+    fits = fit_groups(counts, depths, {(): design}, None, "calibrated", True, workers)
     depths = depths[depths > 0]
     return {(): Margins(genes, fits[()], depths, np.zeros(len(depths), np.intp))}
 
