@@ -100,7 +100,9 @@ class Contrast:
         back = np.argsort(np.concatenate(members))
 
         def by_donor(blocks: list[Array]) -> Matrix:
-            return sparse.csr_array(sparse.block_diag(blocks, "csr"))[back][:, back]
+            # One sparse array among the blocks makes the result an array, not a matrix.
+            diagonal = sparse.block_diag([sparse.coo_array(blocks[0]), *blocks[1:]], "csr")
+            return diagonal[back][:, back]
 
         guesses = [
             (_WITHIN_DONOR + (1 - _WITHIN_DONOR) * np.eye(len(own))) / weights[own[0]]
