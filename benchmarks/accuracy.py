@@ -106,7 +106,7 @@ def coverage(rng):
             for _ in range(8):
                 pairs = np.kron(np.eye(250), [[1, r], [r, 1]])
                 cells = scx.tl.simulate_copula(fit, 1000, correlation=pairs, rng=rng)
-                scx.tl.coexpression(cells, se=True)
+                scx.tl.coexpression(cells, depth="row_sums", se=True)
                 edges, true = scx.get.edges(cells, max_padj=1), cells.varp["true_coexpr"][0, 1]
                 edges = edges[edges["gene_1"].astype(int) ^ 1 == edges["gene_2"].astype(int)]
                 covered.append(np.mean((edges["ci_low"] <= true) & (true <= edges["ci_high"])))

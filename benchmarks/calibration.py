@@ -1,6 +1,8 @@
 """False and true edges on genes simulated with the margins and depths of real cell types.
 
 Usage: python benchmarks/calibration.py DATA_FOLDER
+
+The depth is the row sums.
 """
 
 import sys
@@ -90,7 +92,7 @@ def main(folder):
                 case = {"cells": f"{n_cells} {cell_type}", "law": law}
                 case |= {"method": method, "flavor": flavor}
                 for adata in (independent, planted):
-                    scx.tl.coexpression(adata, method, flavor=flavor, depth=depth)
+                    scx.tl.coexpression(adata, method, flavor=flavor)
                 null.append(case | null_figures(independent))
                 power.append(case | power_figures(planted, module))
     power = pd.DataFrame(power)

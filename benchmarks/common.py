@@ -3,8 +3,11 @@
 import os
 import shutil
 import subprocess
+import sys
+import tempfile
 import time
 import tracemalloc
+from pathlib import Path
 
 import anndata as ad
 import numpy as np
@@ -59,6 +62,28 @@ def n_bytes(matrix):
     if sparse.issparse(matrix):
         return matrix.data.nbytes + matrix.indices.nbytes + matrix.indptr.nbytes
     return matrix.nbytes
+
+
+def in_release(source, adata, options, repeats=3):
+    """Return the best time of `tl.coexpression` in the release whose `source` folder is given."""
+    if source is None:
+        return np.nan
+    with tempfile.TemporaryDirectory() as folder:
+        adata.write_h5ad(path := f"{folder}/cells.h5ad")
+        code = (
+            "import anndata, sc_coexpr; from common import best_time; "
+            f"adata = anndata.read_h5ad({path!r}); "
+            "call = lambda: (adata.varp.clear(), "
+            f"sc_coexpr.tl.coexpression(adata, **{options!r})); "
+            f"print(best_time(call, {repeats}))"
+        )
+        paths = os.pathsep.join([source, str(Path(__file__).parent)])
+        run = subprocess.check_output(
+            [sys.executable, "-c", code],
+            env=os.environ | {"PYTHONPATH": paths},
+            stderr=subprocess.DEVNULL,
+        )
+    return float(run)
 
 
 def r_time(package, setup, call, repeats=2):

@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/nulls.py DATA_FOLDER
 
-A correct test finds some edge in at most one run of 20.
+The depth is the row sums. A correct test finds some edge in at most one run of 20.
 """
 
 import sys
@@ -23,7 +23,7 @@ def designs(cells, rng):
         rng.choice(list("abcd"), n_cells),
         rng.normal(size=n_cells),
     )
-    some = {"mask_var": rng.random(cells.n_vars) < 2000 / cells.n_vars, "shrink": True}
+    some = {"mask_var": rng.random(cells.n_vars) < 2000 / cells.n_vars}
     rare = cells.var_names[np.argsort(np.where(n_detected, n_detected, np.inf))[[0, 40, 200]]]
     both = "cscore", "rank"
     yield "2,000 random genes", cells, both, some
@@ -39,7 +39,7 @@ def runs(path, seed):
     simulated = scx.tl.simulate_copula(real, min(real.n_obs, 12_000), correlation=None, rng=rng)
     for design, cells, methods, options in designs(simulated, rng):
         for method in methods:
-            scx.tl.coexpression(cells, method, **options)
+            scx.tl.coexpression(cells, method, depth="row_sums", **options)
             estimates = scx.get.matrix(cells).to_numpy()
             size = np.sqrt(np.mean(estimates[~np.tri(*estimates.shape, dtype=bool)] ** 2))
             yield {
@@ -47,13 +47,13 @@ def runs(path, seed):
                 "design": design,
                 "method": method,
                 "edges": len(scx.get.edges(cells)),
-                "rms of shrunk": size if "shrink" in options else np.nan,
+                "rms of shrunk": size if "mask_var" in options else np.nan,
             }
 
 
 def main(folder):
     rows = [
-        row for path in sorted(folder.glob("*.h5ad")) for k in range(3) for row in runs(path, k)
+        row for path in sorted(folder.glob("*.h5ad")) for k in range(2) for row in runs(path, k)
     ]
     show(f"Of {len(rows)} runs, those with an edge", [row for row in rows if row["edges"]])
     sizes = np.nanquantile([row["rms of shrunk"] for row in rows], [0.5, 0.9, 1])

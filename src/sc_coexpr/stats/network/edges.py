@@ -19,16 +19,16 @@ from .design import Design
 from .fdr import KEPT_FDR, Z_STEP, FdrTable, evidence_of, least_z, rounded, to_pvalue
 from .finish import Finish, Network, Options, PairStatistics
 from .genes import GeneFit
-from .shrinkage import Factors
+from .shrinkage import Shrinkage
 
-_NOTABLE_T = 3.0
-"""Under this, the prior of the rest leaves a pair's estimate at what the factors give."""
 _TOLERANCE = 0.04
 """An estimate that is further than this from what the factors give is kept, edge or not."""
 _SAMPLED = 16
 """The floor comes from one row of pairs in this many."""
 _RARE = 1e-4
 """Pairs with a p-value under this are few enough to keep, whatever the leading genes suggest."""
+_SIDE = 512
+"""Tiles this large make the fixed cost of looking at their few notable pairs small."""
 _CROWDED = 0.04
 """If more than this share of a tile's pairs are notable, the whole tile is quicker than a list."""
 
@@ -49,7 +49,8 @@ class _Sieve:
     def __init__(self, finish: Finish, design: Design, options: Options, workers: Workers) -> None:
         layout, self._finish = finish.layout, finish
         self._places = np.where(design.tested, np.cumsum(design.tested) - 1, -1)[layout.order]
-        self._factors: Factors | None = None
+        self._shrinkage: Shrinkage | None = None
+        self._has_untested = not design.tested.all()
         self._weights = [] if finish.weights is None else [finish.weights[self._places]]
         weighted, sampled = bool(self._weights), list[Array]()
 
@@ -61,7 +62,7 @@ class _Sieve:
 
         leading = first_columns(seen, len(layout.order), layout.n_leading, workers)
         if options.shrink:
-            self._factors = finish.fit_priors(leading).factors
+            self._shrinkage = finish.fit_priors(leading)
         # The leading genes have the most edges, so their threshold lies under that of all pairs.
         evidence = np.concatenate(sampled)
         table = FdrTable.from_tally(
@@ -81,20 +82,23 @@ class _Sieve:
 
     def __call__(self, tile: Tile) -> _Kept:
         finish, in_block = self._finish, tile.rows.stop <= self._finish.layout.n_plain
-        least = min(
-            least_z(self.floor, *self._ends(tile)) - Z_STEP, _NOTABLE_T if self._factors else np.inf
-        )
-        notable = self._distinct(tile)
-        if not in_block:
-            notable &= np.abs(finish.bound(tile)) >= least
-        rows, columns = np.nonzero(notable)
+        least = np.float32(least_z(self.floor, *self._ends(tile)) - Z_STEP)
+        if in_block:
+            notable = np.ones(tile.shape, bool)
+        elif self._shrinkage:
+            notable = np.abs(finish.bound(tile)) >= np.minimum(self._shrinkage.notable(tile), least)
+        else:
+            notable = np.abs(finish.bound(tile)) >= least
+        if tile.on_diagonal or self._has_untested:
+            notable &= self._distinct(tile)
+        rows, columns = np.divmod(np.flatnonzero(notable), tile.shape[1])
         listed = PairList(rows + tile.rows.start, columns + tile.columns.start)
         pairs = tile if len(rows) > _CROWDED * notable.size else listed
         z, seen = finish.test(pairs)
         values = {**finish.estimates(pairs, seen, in_block=in_block), "z": rounded(z)}
         departs = np.zeros(z.shape, bool)
-        if self._factors:
-            departs = np.abs(values["estimate"] - self._factors[pairs]) > _TOLERANCE
+        if self._shrinkage:
+            departs = np.abs(values["estimate"] - self._shrinkage.factors[pairs]) > _TOLERANCE
         kept = departs | (evidence_of(values["z"], *self._ends(pairs)) >= self.floor)
         if pairs is tile:
             kept &= notable
@@ -124,7 +128,7 @@ def finish_edges(
             if not is_added:
                 finish.release()
                 finish.use(add_up(stripe))
-            found += workers.map(sieve, stripe.tiles(), "finishing pairs")
+            found += workers.map(sieve, stripe.tiles(_SIDE), "finishing pairs")
             is_added = len(stripes) == 1
         first, second = (np.concatenate([each[end] for each in found]) for end in (0, 1))
         z = np.concatenate([each.values["z"] for each in found])

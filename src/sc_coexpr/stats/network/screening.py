@@ -1,6 +1,6 @@
 """Before pairs are added up: each cell's depth from reference genes, and cells of no one's kind."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -55,33 +55,20 @@ def screen(
     `levels` are ``[design, figure, column]``: the mean count at the mean depth, and the number of
     non-zeros. Both are 0 for columns that are not genes.
     """
-    with one_blas_thread():
-        references = {}
-        if depth_kind != "trusted":
-            references = _references(matrix, designs, levels, depth_kind == "row sums", workers)
-    genes = np.zeros((len(designs), matrix.n_genes, 2), np.float32)
+    references = {}
+    if depth_kind != "trusted":
+        references = _references(matrix, designs, levels, depth_kind == "row sums", workers)
+    # A column that is no gene gets a mean so large that none of its counts is a surprise.
+    means = np.where(levels[:, 0] > 0, levels[:, 0], 1e9)
+    genes = np.stack([np.zeros_like(means), means], axis=2).astype(np.float32)
+    for k, (candidates, reference) in references.items():
+        genes[k, candidates, 0] = reference.weights
     groups, depth = np.full(matrix.n_cells, -1), np.zeros(matrix.n_cells)
     for k, design in enumerate(designs):
         groups[design.cells], depth[design.cells] = k, design.depth
-        genes[k, :, 1] = np.where(levels[k, 0] > 0, levels[k, 0], np.finfo(np.float32).max ** 0.25)
-    for k, (candidates, reference) in references.items():
-        genes[k, candidates, 0] = reference.weights
     sums = matrix.by_cell(partial(_weigh, genes), workers, "screening cells", groups, depth)
-    suspects = [
-        _suspects(d, sums[d.cells, 1], level) for d, level in zip(designs, levels, strict=True)
-    ]
-    every = np.concatenate([d.cells[own] for d, own in zip(designs, suspects, strict=True)])
-    rows = matrix.take(every, np.arange(matrix.n_genes), workers) if len(every) > _FEW else None
-    results, first = [], 0
-    for k, (design, own) in enumerate(zip(designs, suspects, strict=True)):
-        kept = design.depth <= WIDEST * np.sort(design.depth)[-_FEW]
-        if rows is not None and len(own) > _FEW:
-            kept[
-                own[_are_alone(rows[first : first + len(own)], design.depth[own], genes[k, :, 1])]
-            ] = False
-        else:
-            kept[own] = False
-        first += len(own)
+    results, are_odd = [], _odd_cells(matrix, designs, sums[:, 1], levels[:, 1], means, workers)
+    for k, (design, is_odd) in enumerate(zip(designs, are_odd, strict=True)):
         new, chosen = design.depth, np.empty(0, np.intp)
         if k in references:
             candidates, reference = references[k]
@@ -89,12 +76,43 @@ def screen(
             if reference.contradicts_depth:
                 # The given depth counts as one molecule, so that no cell's falls to 0.
                 new = sums[design.cells, 0] + design.depth * reference.weights.max()
-        change = float(np.std(np.log(new / design.depth)[kept]))
-        screened = design.with_reference(chosen).with_depth(new, np.flatnonzero(kept))
-        results.append(Screening(screened, change, int(np.sum(~kept))))
+        change = float(np.std(np.log(new / design.depth)[~is_odd]))
+        screened = design.with_reference(chosen).with_depth(new, np.flatnonzero(~is_odd))
+        results.append(Screening(screened, change, int(is_odd.sum())))
     return results
 
 
+def _odd_cells(
+    matrix: CountMatrix | ChunkedMatrix,
+    designs: Sequence[Design],
+    surprise: Array,
+    n_detected: Array,
+    means: Array,
+    workers: Workers,
+) -> Iterator[Array]:
+    """Flag each design's cells that are far deeper than the rest, or of no one's kind."""
+    suspects = [
+        _suspects(d, surprise[d.cells], n) for d, n in zip(designs, n_detected, strict=True)
+    ]
+    compared = [
+        d.cells[own if len(own) > _FEW else own[:0]]
+        for d, own in zip(designs, suspects, strict=True)
+    ]
+    ends = np.cumsum([len(cells) for cells in compared])
+    rows = (
+        matrix.take(np.concatenate(compared), np.arange(matrix.n_genes), workers)
+        if ends[-1]
+        else None
+    )
+    for design, own, mean, end in zip(designs, suspects, means, ends, strict=True):
+        is_odd = design.depth > WIDEST * np.sort(design.depth)[-_FEW]
+        if rows is not None and len(own) > _FEW:
+            own = own[_are_alone(rows[end - len(own) : end], design.depth[own], mean)]
+        is_odd[own] = True
+        yield is_odd
+
+
+@one_blas_thread()
 def _references(
     matrix: CountMatrix | ChunkedMatrix,
     designs: Sequence[Design],
@@ -138,9 +156,9 @@ def _weigh(genes: Array, rows: Rows, groups: Array, depth: Array) -> Array:
     return sums
 
 
-def _suspects(design: Design, surprise: Array, level: Array) -> Array:
+def _suspects(design: Design, surprise: Array, n_detected: Array) -> Array:
     """Return the places of cells with far more surprising counts than their depth and batch have."""
-    if np.count_nonzero(level[1]) < _FEWEST_GENES_FOR_ODDNESS:
+    if np.count_nonzero(n_detected) < _FEWEST_GENES_FOR_ODDNESS:
         return np.empty(0, np.intp)
     order = np.argsort(design.depth, kind="stable")
     labels = np.empty(len(order), np.intp)

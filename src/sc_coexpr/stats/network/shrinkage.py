@@ -115,6 +115,7 @@ class Shrinkage:
         self._steps = ((log_sd - log_sd.min()) / _NOISE_STEP).astype(np.float32)
         self._sd, self._inverse_scale = sd.astype(np.float32), inverse_scale.astype(np.float32)
         self._genes = np.array([self._sd, self._steps, self._inverse_scale, self._scale.slope])
+        self._notable = (np.sqrt(3) * doubt**0.25).astype(np.float32)
         on_scale = (loadings * inverse_scale[:, None]).astype(np.float32)
         self.factors = Factors(on_scale, self._scale.slope)
 
@@ -128,6 +129,10 @@ class Shrinkage:
         parts = tiles(len(leading), 512, n_leading)
         tally = add_up(workers.stream(count, parts, "fitting the prior"))
         self._rest = _rest_means(tally, np.exp(2 * log_sd.min()))
+
+    def notable(self, pairs: Pairs) -> Array:
+        """Return the evidence under which the rest hardly moves an estimate: three errors."""
+        return pairs.outer(self._notable)
 
     def _to_estimate(self, correlation: Array, pairs: Pairs) -> Array:
         return _bent(correlation * pairs.outer(self._inverse_scale), pairs.outer(self._scale.slope))
