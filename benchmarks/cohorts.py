@@ -21,7 +21,6 @@ import sc_coexpr as scx
 from sc_coexpr._runtime.workers import Workers
 from sc_coexpr.stats.simulate.margins import convert_correlation, log_levels
 from sc_coexpr.stats.simulate.power import CLASS_BOUNDS
-from sc_coexpr.tl._differential_modules import differential_modules
 
 STUDY = {"groupby": "condition", "reference": "control", "sample_key": "donor"}
 
@@ -203,7 +202,7 @@ def modules_found(pilot, kinds, setting, replicates, rng):
                 matrix[np.ix_(genes, genes)] = scx.stats.nearest_correlation(
                     normals[np.ix_(genes, genes)]
                 )
-        table = differential_modules(
+        table = scx.tl.differential_modules(
             cohort_of(pilot, setting, matrix, rng), modules=modules, **STUDY
         )
         rows = table[table["measure"] == "coherence"]

@@ -9,7 +9,6 @@ import sc_coexpr as scx
 from sc_coexpr._runtime.workers import Workers
 from sc_coexpr.stats.simulate import copula as _copula
 from sc_coexpr.stats.simulate.roots import factor_root
-from sc_coexpr.tl._differential_modules import differential_modules
 
 MODULE = [f"g{j}" for j in range(10)]
 
@@ -107,7 +106,9 @@ def test_a_cohort_goes_through_scanpy_and_our_tests(pilot, tmp_path):
     cohort = ad.read_h5ad(tmp_path / "cohort.h5ad")
     study = {"sample_key": "donor", "reference": "control"}
     modules = {"lost": MODULE, "other": cohort.var_names[30:40]}
-    table = differential_modules(cohort, "condition", modules=modules, within="type", **study)
+    table = scx.tl.differential_modules(
+        cohort, "condition", modules=modules, within="type", **study
+    )
     assert (table.query("measure == 'coherence'")["padj"] < 0.01).tolist() == [True, False] * 2
     scx.tl.differential_coexpression(cohort, "condition", within="type", **study)
     scx.tl.coexpression(cohort, groupby=["type", "condition"], covariates="donor")

@@ -10,7 +10,6 @@ import sc_coexpr as scx
 from sc_coexpr.stats.simulate.expectations import Depths, ScoreModel
 from sc_coexpr.stats.simulate.margins import log_levels
 from sc_coexpr.stats.simulate.power import _bounded_score
-from sc_coexpr.tl._differential_modules import differential_modules
 
 STUDY = {"groupby": "condition", "reference": "control", "sample_key": "donor"}
 
@@ -76,7 +75,7 @@ def test_the_power_for_modules_is_what_the_test_reaches(paired):
     options = {"correlation": blocks(400, 5, 0.25), "decoupled": pilot.var_names, "paired": paired}
     for seed in range(10):
         cells = scx.tl.simulate_cohort(pilot, 4, 80, rng=seed, **options)
-        table = differential_modules(cells, modules=modules, **STUDY)
+        table = scx.tl.differential_modules(cells, modules=modules, **STUDY)
         found += list(table.query("measure == 'coherence'")["pvalue"] <= 0.05)
     power = predicted(pilot, cells, n_samples=4, n_cells=80, module_size=5, paired=paired)
     assert 0.2 < power["module change"] < 0.9

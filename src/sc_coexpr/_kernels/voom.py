@@ -9,6 +9,14 @@ _BUCKETS = 1024
 
 
 @kernel
+def scatter(starts: Array, places: Array, values: Array, out: Array) -> None:
+    """Write runs of a compressed matrix, from ``values[0]`` on, to the rows of `out`."""
+    for run in range(len(out)):
+        for entry in range(starts[run], starts[run + 1]):
+            out[run, np.uint64(places[entry])] = values[entry - starts[0]]
+
+
+@kernel
 def log_ratios(
     counts: Array, totals: Array, reference: Array, reference_total: float, out: Array, sizes: Array
 ) -> None:

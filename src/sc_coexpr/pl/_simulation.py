@@ -69,7 +69,7 @@ def estimate_vs_truth(
             dots(panel, shown["true_value"], shown["estimate"])
             diagonal(panel, low, max(1, rows["estimate"].max()))
             panel.set(xlabel=truth, ylabel="Estimate")
-            panel.set_title(f"{name}: MAE {error:.3f}", parse_math=False)
+            panel.set_title(f"{name}: MAE {error:.3f}", fontsize="medium", parse_math=False)
     return axes
 
 

@@ -294,7 +294,9 @@ def calibrate_effect_sd(
         return table
 
     def gap(log2_sd: float) -> float:
-        return float(study(log2_sd)["tpr"].mean() - target_tpr)
+        miss = float(study(log2_sd)["tpr"].mean() - target_tpr)
+        # The odds of a discovery grow about as the sd does, so this is within 1% of the answer.
+        return miss * (abs(miss) > 0.01 * target_tpr * (1 - target_tpr))
 
     steps = range(6) if gap(0) < 0 else range(0, -7, -1)
     for log2_sd in steps[1:]:

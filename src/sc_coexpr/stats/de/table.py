@@ -1,11 +1,14 @@
 """A matrix of samples by genes, for methods that need every entry but only a few at a time."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from ... import _kernels
+from ..._counts.damage import check_structure
 from ..._counts.sources import as_matrix
 from ..._runtime.types import Array, Matrix
 
@@ -17,10 +20,13 @@ class Table:
         self.shape: tuple[int, int] = matrix.shape
         self.is_sparse = sparse.issparse(matrix)
         self.matrix = sparse.csr_array(matrix) if self.is_sparse else matrix
+        if self.is_sparse and not self.matrix.has_canonical_format:
+            self.matrix = self.matrix.astype(np.float64, copy=True)
+            self.matrix.sum_duplicates()
 
     @cached_property
     def _by_gene(self) -> Matrix:
-        return self.matrix.tocsc() if self.is_sparse else self.matrix
+        return self.matrix.tocsc()
 
     @cached_property
     def totals(self) -> Array:
@@ -53,18 +59,36 @@ class Table:
             return weights @ self.matrix.astype(np.float64).power(2)
         return np.einsum("ig,ig,i->g", self.matrix, self.matrix, weights)
 
-    def rows(self, run: slice) -> Array:
-        """Return some rows."""
-        return self._dense(self.matrix[run])
+    @property
+    def most_nonzeros(self) -> Array:
+        """For each row, a number that its non-zeros do not exceed."""
+        return (
+            np.diff(self.matrix.indptr) if self.is_sparse else np.full(self.shape[0], self.shape[1])
+        )
 
-    def columns(self, run: slice) -> Array:
-        """Return some columns."""
-        return self._dense(self._by_gene[:, run])
+    def rows(self, run: slice, function: Callable[[Array], Array] = np.asarray) -> Array:
+        """Return some rows, or a `function` of each of their entries."""
+        if not self.is_sparse:
+            return function(np.ascontiguousarray(self.matrix[run], np.float64))
+        out = np.empty((run.stop - run.start, self.shape[1]))
+        _fill(out, self.matrix, run, function)
+        return out
 
-    def _dense(self, part: Matrix) -> Array:
-        if self.is_sparse:
-            return part.astype(np.float64).toarray(order="C")
-        return np.ascontiguousarray(part, np.float64)
+    def columns(self, run: slice, function: Callable[[Array], Array] = np.asarray) -> Array:
+        """Return some columns, or a `function` of each of their entries."""
+        if not self.is_sparse:
+            return function(np.ascontiguousarray(self.matrix[:, run], np.float64))
+        out = np.empty((self.shape[0], run.stop - run.start))
+        _fill(out.T, self._by_gene, run, function)
+        return out
+
+
+def _fill(out: Array, compressed: Matrix, run: slice, function: Callable[[Array], Array]) -> None:
+    """Write a `function` of a run of a sparse matrix to `out`. It is applied to one zero only."""
+    starts = compressed.indptr[run.start : run.stop + 1]
+    out[...] = function(np.zeros(1))[0]
+    values = function(compressed.data[starts[0] : starts[-1]].astype(np.float64))
+    _kernels.voom.scatter(starts, compressed.indices, values, out)
 
 
 def design_fault(design: Array) -> str | None:
@@ -88,6 +112,8 @@ def checked_samples(counts: Matrix, design: ArrayLike) -> tuple[Table, Array]:
     values = values.tocsr() if sparse.issparse(values) else values
     if values.dtype.kind not in "biuf":
         values = values.astype(np.float64)
+    if sparse.issparse(values):
+        check_structure(values)
     table = Table(values)
     totals, stored = table.totals, np.asarray(values.data) if table.is_sparse else values
     if not (np.isfinite(totals).all() and stored.min(initial=0) >= 0):

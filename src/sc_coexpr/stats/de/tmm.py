@@ -15,10 +15,13 @@ def tmm_factors(counts: Table, workers: Workers) -> Array:
     quartiles are 0, it is the sample with the largest sum of square roots, as in edgeR.
     """
     totals, seen = counts.totals, counts.seen
-    runs = spans(len(totals), (1 << 16) // counts.shape[1])
+    runs = spans(len(totals), (1 << 17) // counts.shape[1])
     place = 0.75 * (seen.sum() - 1) + (~seen).sum()
+    is_zero = counts.most_nonzeros < counts.shape[1] - np.ceil(place)
 
     def upper_quartiles(rows: slice) -> Array:
+        if is_zero[rows].all():
+            return np.zeros(rows.stop - rows.start)
         ordered = np.sort(counts.rows(rows), axis=1)
         below, above = ordered[:, int(place)], ordered[:, int(np.ceil(place))]
         return (below + (above - below) * (place % 1)) / totals[rows]
@@ -27,7 +30,7 @@ def tmm_factors(counts: Table, workers: Workers) -> Array:
     if np.median(quartiles) > 0:
         reference = np.abs(quartiles - quartiles.mean()).argmin()
     else:
-        roots = workers.map(lambda rows: np.sqrt(counts.rows(rows)).sum(axis=1), runs)
+        roots = workers.map(lambda rows: counts.rows(rows, np.sqrt).sum(axis=1), runs)
         reference = np.concatenate(roots).argmax()
     means, (standard,) = np.empty(len(totals)), counts.rows(slice(reference, reference + 1))
     width = np.count_nonzero(standard)

@@ -83,7 +83,7 @@ def voom(counts: Table, design: Array, normalization: Normalization, workers: Wo
     log_size -= np.log2(1e6)
 
     def fit(genes: slice) -> tuple[Array, Array, Array]:
-        values = np.log2(counts.columns(genes) + 0.5)
+        values = counts.columns(genes, lambda count: np.log2(count + 0.5))
         log_count, coefficients = values.mean(axis=0), np.zeros((n_terms, values.shape[1]))
         values -= log_size[:, None]
         _kernels.voom.remove_fit(values, basis, coefficients)
