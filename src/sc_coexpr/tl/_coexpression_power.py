@@ -109,7 +109,7 @@ def coexpression_power(
     fdr
         The false discovery rate.
     rng, n_jobs
-        A seed or a Generator, and the number of threads. Seeds differ by about 0.02 in power.
+        A seed or a Generator, and the number of threads. Seeds differ by about 0.01 in power.
 
     Returns
     -------

@@ -14,7 +14,7 @@ from scipy.special import gammaincinv, ndtri, stdtr
 from ... import _kernels
 from ..._pairs.depth_nodes import DepthNodes, GeneTally
 from ..._runtime.types import Array
-from ..._runtime.workers import Workers
+from ..._runtime.workers import Workers, spans
 from ..network.fdr import FdrTable, normalised_weights
 from ..network.genes import GeneFit
 from .expectations import Depths, ScoreModel, SetMoments
@@ -23,11 +23,14 @@ from .margins import convert_correlation, log_levels
 
 CLASS_BOUNDS = (0.1, 0.3, 1, 3)
 """The classes of abundance, in mean counts a cell."""
-_GENES_A_CLASS = 48
+_GENES_A_CLASS = 96
 """So many, spread evenly over a class's variability, stand in for it."""
-_PAIRS_A_CLASS, _MODULES_A_CLASS = 240, 16
+_PAIRS_A_CLASS = 960
+"""Each stand-in is in twenty pairs, and in half as many modules."""
 _DRAWS_A_CLASS = 9600
 """Draws of the statistic, which give a power to within 0.005."""
+_GENES_A_TASK = 256
+"""Their moments at every depth and factor stay in the cache."""
 _PRIOR_DF = 12
 """What the test of a pair's change borrows from other pairs, when their variances are alike."""
 _EVIDENCE = np.linspace(0, 60, 6001)
@@ -125,18 +128,28 @@ class PowerModel:
         # The last pairs are from all genes: they set the cut of the false discovery rate.
         anywhere = rng.choice(firsts, (3 * _PAIRS_A_CLASS, 2), p=sizes / sizes.sum())
         pairs = [within(first, _PAIRS_A_CLASS, 2) for first in firsts[sizes > 1]]
+        n_modules = max(_PAIRS_A_CLASS // module_size, 2)
         self._sets = {
             "pair": np.vstack([*pairs, anywhere + within(0, len(anywhere), 2)]),
             "module": np.vstack(
-                [within(each, _MODULES_A_CLASS, module_size) for each in firsts[sizes > 1]]
+                [within(each, n_modules, module_size) for each in firsts[sizes > 1]]
             ),
         }
-        self._normal = rng.standard_normal(
-            (len(self._sets["pair"]), _DRAWS_A_CLASS // _PAIRS_A_CLASS)
+        n_draws = len(self._sets["pair"]) * _DRAWS_A_CLASS // _PAIRS_A_CLASS
+        self._normals, self._ranks = (
+            rng.standard_normal((2, n_draws)),
+            rng.integers(256, size=(2, n_draws)),
         )
-        self._ranks = rng.integers(256, size=(2, *self._normal.shape))
         self._weights, self._model = cache(self._weights_at), cache(self._model_at)
         self._moments, self._copula = cache(self._moments_at), cache(self._copula_for)
+
+    def _draws(self, kind: str) -> tuple[Array, Array]:
+        """Return two standard normals and two ranks out of 256, each as ``[set, draw]``."""
+        n_sets = len(self._sets[kind])
+        size = self._ranks.shape[1] // n_sets * n_sets
+        return self._normals[:, :size].reshape(2, n_sets, -1), self._ranks[:, :size].reshape(
+            2, n_sets, -1
+        )
 
     def _stand_ins(self, genes: Array, rng: np.random.Generator) -> Array:
         ordered = genes[np.argsort(self._fit.mean[genes] / self._fit.shape[genes], kind="stable")]
@@ -188,7 +201,12 @@ class PowerModel:
         pairs = self._copula(correlation)[sets[:, :, None], sets[:, None]]
         own = (pairs.sum(axis=2) - pairs.diagonal(0, 1, 2)) / (sets.shape[1] - 1)
         loadings = own / np.sqrt(np.maximum(own.mean(axis=1, keepdims=True), 1e-12))
-        return self._model(depth_factor, by_donor).of_sets(sets, np.minimum(loadings, 1))
+        model = self._model(depth_factor, by_donor)
+        parts = self._workers.map(
+            lambda run: model.of_sets(sets[run], np.minimum(loadings[run], 1)),
+            spans(len(sets), _GENES_A_TASK // sets.shape[1]),
+        )
+        return SetMoments(*map(np.hstack, zip(*parts, strict=True)))
 
     def _found(self, z: Array, study: Study, true_share: float) -> Array:
         """Return the share of each class's pairs that pass the weighted false discovery rate."""
@@ -210,7 +228,7 @@ class PowerModel:
         n_cells = study.n_cells - 2 * min(10, max(study.n_cells // 20, 1))
         skew = (third / null**1.5 / np.sqrt(n_cells))[:, None]
         bend = np.maximum(skew, 1e-4) / 6
-        deviate = ((1 + bend * self._normal - bend**2) ** 3 - 1) / (3 * bend)
+        deviate = ((1 + bend * self._draws("pair")[0][0] - bend**2) ** 3 - 1) / (3 * bend)
         mean, variance = moments.correlation, moments.variance(moments.correlation)
         t = ((mean * np.sqrt(n_cells))[:, None] + np.sqrt(variance)[:, None] * deviate) / np.sqrt(
             null
@@ -231,16 +249,22 @@ class PowerModel:
         ]
         pooled = (sides[0].correlation + sides[1].correlation) / 2
         variances = np.array([side.variance(pooled) for side in sides])[:, :, None]
-        error = np.sqrt(variances.sum(axis=0) / (n_samples * (study.n_cells - 1)))
-        size, df = len(self.members) * _DRAWS_A_CLASS if kind == "module" else None, n_samples - 1
-        normal = self._normal.ravel()[:size].reshape(len(pooled), -1)
+        n_cells, df = n_samples * (study.n_cells - 1), n_samples - 1
+        (normal, other), ranks = self._draws(kind)
+        sd = np.sqrt(variances.sum(axis=0))
+        change = (sides[0].correlation - sides[1].correlation)[:, None] * np.sqrt(
+            n_cells
+        ) / sd + normal
         chi_square = 2 * gammaincinv(df / 2, (np.arange(256) + 0.5) / 256) / df
-        parts = chi_square[self._ranks.reshape(2, -1)[:, :size].reshape(2, *normal.shape)]
-        change = (sides[0].correlation - sides[1].correlation)[:, None] / error + normal
-        if paired:
-            return change, parts[0], np.array(df)
-        parts *= variances / variances.sum(axis=0)
-        return change, parts.sum(axis=0), df * parts.sum(axis=0) ** 2 / (parts**2).sum(axis=0)
+        parts = chi_square[ranks[:1] if paired else ranks] * variances / sd**2
+        # The sides' denominators differ by chance. The test also allows for that, where it adds.
+        _, with_q, of_d = (sides[0].spread + sides[1].spread)[:, :, None]
+        along = (with_q - pooled[:, None] * of_d) / sd
+        gap = (along * normal + np.sqrt(np.maximum(of_d - along**2, 0)) * other) / np.sqrt(n_cells)
+        carried = parts * np.array([1 - gap / 2, 1 + gap / 2]) ** 2
+        parts = np.where(carried.sum(axis=0) > parts.sum(axis=0), carried, parts)
+        seen = parts.sum(axis=0)
+        return change, seen, np.array(df) if paired else df * seen**2 / (parts**2).sum(axis=0)
 
     def of_pair_changes(
         self, study: Study, n_samples: int, paired: bool, true_share: float
