@@ -274,14 +274,14 @@ def speed(folder, rng):
     cells = large_cohort(folder, rng, 100, 1000)
     sets = {k: rng.choice(cells.var_names, rng.integers(15, 200), False) for k in range(3000)}
     calls = {
-        "default network": lambda a: scx.tl.coexpression(a),
-        "differential_modules": lambda a: modules_test(a, sets),
-        "sample_coexpression": lambda a: scx.tl.sample_coexpression(a, "donor", modules=sets),
-        "module_preservation": lambda a: scx.tl.module_preservation(a, sets, covariates="donor"),
+        "default network": lambda a, _: scx.tl.coexpression(a),
+        "differential_modules": modules_test,
+        "sample_coexpression": lambda a, s: scx.tl.sample_coexpression(a, "donor", modules=s),
+        "module_preservation": lambda a, s: scx.tl.module_preservation(a, s, covariates="donor"),
     }
     for call in calls.values():
-        call(cells[::100].copy())  # compiles the kernels
-    rows = [{"call": name} | timed(lambda c=call: c(cells)) for name, call in calls.items()]
+        call(cells[:8000:50].copy(), {0: sets[0]})  # compiles the kernels
+    rows = [{"call": name} | timed(lambda c=call: c(cells, sets)) for name, call in calls.items()]
     rows = [row | {"ratio": row["s"] / rows[0]["s"]} for row in rows]
     show("3,000 sets of 15 to 200 genes, on 100,000 cells of 100 donors", rows)
 
