@@ -1,6 +1,6 @@
 """Speed of thinning, voom and the power study, and the study's results on real data.
 
-Usage: python benchmarks/differential_expression.py DATA_FOLDER [speed | grid | donors]
+Usage: python benchmarks/differential_expression.py DATA_FOLDER [speed | grid | null | donors]
 
 R's limma and edgeR are timed if they are installed.
 """
@@ -71,6 +71,15 @@ def studies(data):
             yield {"data": name, "keep": keep, "n": n, "test": test, **figures}
 
 
+def all_null(data):
+    """With no effects a replicate's FDP is 0 or 1, so 50 replicates give it to only ±0.03."""
+    for name, keep in STUDIES:
+        sizes = [n for n in SIZES[:5] if 2 * n <= data[name].n_obs]
+        grid = {"n_per_group": sizes, "null_fraction": 1, "effect_sd": 1, "fdr": 0.05, "keep": keep}
+        table = scx.tl.de_power(data[name], test="score", n_replicates=400, rng=1, **grid)
+        yield {"data": name, "keep": keep, **table.groupby("n_per_group")["fdp"].mean()}
+
+
 def donors(folder):
     grid = {"n_per_group": [4, 8], "null_fraction": 0.9, "effect_sd": 1, "fdr": 0.05}
     cells = real_cells(folder, "velmeshev_asd", "AST-FB")
@@ -101,9 +110,11 @@ def main(folder, parts):
     if "grid" in parts:
         show("The reference grid at the 5% level, by null fraction", studies(data))
         show("tung_ipsc, as R was run", tung(data["tung_ipsc"]))
+    if "null" in parts:
+        show("The score test's FDP with no effects, in 400 replicates", all_null(data))
     if "donors" in parts:
         show("Donors of velmeshev_asd's astrocytes, at the 5% level", donors(folder))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2:] or ["speed", "grid", "donors"])
+    main(Path(sys.argv[1]), sys.argv[2:] or ["speed", "grid", "null", "donors"])

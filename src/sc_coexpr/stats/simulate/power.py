@@ -117,6 +117,12 @@ class PowerModel:
         self._levels = log_levels(fit.shape[self._genes])
         firsts = np.arange(len(chosen)) * _GENES_A_CLASS
         sizes = np.array([len(genes) for genes in members.values()])
+        self._stand_in_of = np.concatenate(
+            [
+                first + (2 * np.arange(n) + 1) * _GENES_A_CLASS // (2 * n)
+                for first, n in zip(firsts, sizes, strict=True)
+            ]
+        )
 
         def within(first: int, n_sets: int, size: int) -> Array:
             """Draw sets from a class, in which each stand-in is used about equally often."""
@@ -156,23 +162,28 @@ class PowerModel:
         places = (np.arange(_GENES_A_CLASS) + rng.random(_GENES_A_CLASS)) / _GENES_A_CLASS
         return ordered[(places * len(genes)).astype(np.intp)]
 
-    def _weights_at(self, depth_factor: float) -> Array:
-        """Return the stand-ins' weights in the false discovery rate, given many cells."""
-        mean, shape = self._fit.mean * depth_factor, self._fit.shape
-        nodes = DepthNodes(self._depths, np.full(len(self._depths), 1e5 / len(self._depths)))
-        variance, tally = mean**2 / shape, GeneTally(len(mean))
-        fit = GeneFit(
-            nodes,
-            tally.n_detected,
-            mean,
-            variance,
-            float(np.median(shape)),
-            True,
-            variance,
-            nodes.sizes,
-            tally.peaks,
+    def _weights_at(self, depth_factor: float, n_cells: int) -> Array:
+        """Return the stand-ins' weights in the false discovery rate of a network of `n_cells`."""
+        mean, shape = self._fit.mean[self._genes] * depth_factor, self._fit.shape[self._genes]
+        depths, variance, tally = (
+            _bin_means(self._depths, 32),
+            mean**2 / shape,
+            GeneTally(len(mean)),
         )
-        return normalised_weights(fit.weight_in_fdr, np.empty(0, np.intp))[self._genes]
+        nodes = DepthNodes(depths, np.full(len(depths), n_cells / len(depths)))
+        weights = GeneFit(
+            nodes=nodes,
+            n_detected=tally.n_detected,
+            mean=mean,
+            total_variance=variance,
+            shape=float(np.median(shape)),
+            converged=True,
+            variance=variance,
+            free_cells=nodes.sizes,
+            peaks=tally.peaks,
+        ).weight_in_fdr
+        of_all = weights[self._stand_in_of]
+        return weights * normalised_weights(of_all, np.empty(0, np.intp)).max() / of_all.max()
 
     def _model_at(self, depth_factor: float, by_donor: bool) -> ScoreModel:
         mean, shape, sample_cv = (each[self._genes] for each in self._fit)
@@ -210,7 +221,9 @@ class PowerModel:
 
     def _found(self, z: Array, study: Study, true_share: float) -> Array:
         """Return the share of each class's pairs that pass the weighted false discovery rate."""
-        first, second = self._weights(study.depth_factor)[self._sets["pair"].T, None]
+        first, second = self._weights(study.depth_factor, study.n_cells * (study.n_samples or 1))[
+            self._sets["pair"].T, None
+        ]
         pvalues, n_in_classes = (
             _UNADJUSTED.adjust(z, first, second),
             len(self.members) * _PAIRS_A_CLASS,
