@@ -36,6 +36,7 @@ myst_heading_anchors = 2
 nb_execution_mode = "force"
 nb_execution_raise_on_error = True
 nb_execution_timeout = 300
+nb_output_stderr = "remove"  # progress bars, which appear whenever a kernel has to be compiled
 
 plot_formats = [("png", 90)]
 plot_html_show_formats = plot_html_show_source_link = False
