@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/cohorts.py DATA_FOLDER [realism | speed | peer | edges | changes]
 
-"peer" times scdesigner, if it is installed. Without a part, all are run.
+"peer" times scdesigner, if it is installed. Without a part, all are run, which takes some minutes.
 """
 
 import contextlib

@@ -79,17 +79,10 @@ def draw(
             (copula, means, samples, depth), own = populations[k], slice(first, first + PANEL)
             cells = slice(starts[k] + first, min(starts[k] + first + PANEL, starts[k + 1]))
             margins = depth[own], samples[own], means, copula.log_quantiles
-            _, loadings, band, first_rows = copula.root
-            normals = (
-                loadings,
-                band,
-                first_rows,
-                len(copula.correlated),
-                copula.order,
-                copula.is_alone,
-            )
+            root = copula.root.loadings, copula.root.band, copula.root.first_rows
+            genes: tuple[int, Array, Array] = len(copula.correlated), copula.order, copula.is_alone
             largest = _kernels.copula.draw_cells(
-                streams[number], *margins, *normals, counts, expression[cells]
+                streams[number], *margins, *root, *genes, counts, expression[cells]
             )
             if largest > _LARGEST:
                 raise ValueError(f"A count of {largest:,} was drawn; is depth on the fit's scale?")
