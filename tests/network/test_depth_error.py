@@ -48,6 +48,7 @@ def test_abundant_programmes_make_no_other_edges(method, n_cells, n_genes, depth
 def test_a_panel_of_independent_genes_has_no_edges(method, n_genes, depth):
     adata, programme = with_programmes(30_000, n_genes, depth, 0)
     assert true_and_false(adata, programme, method)[1] <= 3
+    assert np.abs(scx.get.matrix(adata, "z").to_numpy()).max() < 5.5
 
 
 def test_errors_shares_covariates_and_targets_are_corrected_too():

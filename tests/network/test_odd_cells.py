@@ -99,3 +99,13 @@ def test_intervals_cover_the_truth_within_batches():
         truth = (places(adata, edges) < 4).all(axis=0) * np.expm1(0.49 / 2) / np.expm1(0.49)
         covered += list((edges["ci_low"] <= truth) & (truth <= edges["ci_high"]))
     assert 0.92 <= np.mean(covered) <= 0.99
+
+
+def test_a_few_real_cells_among_empty_droplets_are_no_factors(method):
+    rng = np.random.default_rng(0)
+    means, _ = independent(rng, 4000, 1500, 3)
+    means[:60] *= rng.lognormal(5.5, 1.2, (60, 1))
+    adata = cells_of(rng.poisson(means))
+    scx.tl.coexpression(adata, method)
+    assert np.sqrt(np.mean(upper(scx.get.matrix(adata)) ** 2)) < 0.02
+    assert len(scx.get.edges(adata)) <= 3

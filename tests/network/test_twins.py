@@ -15,6 +15,7 @@ from sc_coexpr._pairs.tiles import PairList
 from sc_coexpr._runtime.workers import Workers
 from sc_coexpr.stats.network.depth_error import fit_depth_error
 from sc_coexpr.stats.network.permutation import PermutationTest
+from sc_coexpr.stats.network.factors import Support
 from sc_coexpr.stats.network.shrinkage import GeneScale, Shrinkage
 
 
@@ -69,7 +70,7 @@ def test_shrinkage():
     evidence = (correlation * np.sqrt(n)).astype(np.float32)
     with Workers() as workers:
         scale = GeneScale(d, np.zeros(80), slope, np.ones(80))
-        fitted = Shrinkage(evidence.copy(), scale, n, np.full(80, np.inf), workers)
+        fitted = Shrinkage(evidence.copy(), scale, Support(n, np.full(80, np.inf)), workers)
     found = fitted.estimate(PairList(*np.triu_indices(80, 1)), upper(evidence), None)
     assert fitted.factors.loadings.shape[1] == 1
     assert_same(found, twin.shrink(correlation, d, slope, n), 0.01)

@@ -77,6 +77,8 @@ def updatable(adata: AnnData, gene_symbols: str | None = None, *, copy: bool) ->
             "A backed AnnData cannot be copied, and a view of one cannot hold results. Use groupby "
             "or mask_var on the whole object, or .to_memory(), or anndata.experimental.read_lazy."
         )
+    if copy and not (adata.X is None or hasattr(adata.X, "copy")):
+        raise ValueError("X is on disk, so this AnnData cannot be copied. Leave copy=False.")
     return adata
 
 

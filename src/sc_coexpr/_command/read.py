@@ -12,7 +12,7 @@ from scipy import io, sparse
 
 from .. import datasets
 from .._anndata.names import listing, require
-from .._anndata.read.faults import _LARGEST_LOG, describe_fault
+from .._anndata.read.faults import LARGEST_LOG, describe_fault
 from .._counts.damage import check_stored, check_structure
 from .._counts.sources import hdf5_names
 
@@ -130,7 +130,7 @@ def read(path: Path | None, layer: str | None, *, use_raw: bool, rounded: bool) 
     # Only what the error would advise to round: normalised values stay, and are then refused.
     if rounded and "--round" in describe_fault(counts, "").command:
         values = counts.data if sparse.issparse(counts) else counts
-        if "log1p" in adata.uns and values.max() < _LARGEST_LOG:
+        if "log1p" in adata.uns and values.max() < LARGEST_LOG:
             raise ValueError(
                 "--round is for counts, and the file records that it holds logarithms."
             )

@@ -1,4 +1,4 @@
-"""Inversion of the bridge from its table; `stats._bridge_inverse` describes the table."""
+"""Inversion of the bridge from its table; `stats.rank.bridge_inverse` describes the table."""
 
 import numpy as np
 

@@ -126,25 +126,13 @@ class DenseCells:
 
     def pair_sums(
         self, weighting: Weighting, tiles: list[Tile], make_sink: Callable[[], AnySink]
-    ) -> tuple[list[AnySink], Array]:
-        """Return each tile's sink of its sums by level; and Σ u², Σ g² / s and Σ g² by level."""
-        model, sizes = Weighting(*map(by_panel, weighting)), self.sizes
+    ) -> list[AnySink]:
+        """Return each tile's sink of its sums by level."""
+        model = Weighting(*map(by_panel, weighting))
 
-        def add(
-            counts: Array, workers: Workers, *cells: Array
-        ) -> tuple[LevelPairs[AnySink], Array]:
-            (depth, levels, terms), (u, g) = cells, _weighted(model, counts, workers, *cells)
-            panels = (
-                Panels(u, levels),
-                _weights_at_nodes(model, workers, *cells) or Panels(g, levels),
-            )
-            moments = np.zeros((len(counts), 3, len(sizes), PANEL))
-            for level in np.unique(levels):
-                own = panels[0].rows(level)
-                squares = g[:, own] ** 2
-                for k, each in enumerate((u[:, own] ** 2, squares / depth[own, None], squares)):
-                    moments[:, k, level] = each.sum(axis=1, dtype=float)
-            return LevelPairs(make_sink, sizes, tiles, panels, terms, workers), moments
+        def add(counts: Array, workers: Workers, *cells: Array) -> LevelPairs[AnySink]:
+            (_, levels, terms), (u, g) = cells, _weighted(model, counts, workers, *cells)
+            weights = _weights_at_nodes(model, workers, *cells) or Panels(g, levels)
+            return LevelPairs(make_sink, self.sizes, tiles, (Panels(u, levels), weights), terms, workers)
 
-        pairs, moments = self._add_up(add, "summing pairs")
-        return pairs.sinks, from_panels(moments, len(self._order))
+        return self._add_up(add, "summing pairs").sinks

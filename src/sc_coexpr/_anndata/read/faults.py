@@ -10,7 +10,7 @@ _KEEP_COUNTS = (
     "Keep the counts before normalising: adata.layers['counts'] = adata.X.copy().",
     "Use a file from before normalising.",
 )
-_LARGEST_LOG = 20
+LARGEST_LOG = 20
 """No logarithm of a normalised count is larger: log2 of a million is just under it."""
 
 
@@ -39,7 +39,7 @@ def describe_fault(matrix: Matrix, name: str) -> Message:
         return Message(f"has values too large to be counts (up to {values.max():.3g})")
     cause = f"has fractional values (such as {values.flat[fractional.argmax()]!s})"
     if _is_normalised(matrix):
-        kind = "log-normalised" if values.max() < _LARGEST_LOG else "normalised"
+        kind = "log-normalised" if values.max() < LARGEST_LOG else "normalised"
         return Message(f"{cause}, as {kind} data do", *_KEEP_COUNTS)
     rounded = f"{name}.data" if sparse.issparse(matrix) else name
     return Message(
@@ -61,7 +61,7 @@ def _is_normalised(matrix: Matrix) -> bool:
     if not cells:
         return False
     totals = [[each.sum() for each in cells]]
-    if some.data.max() < _LARGEST_LOG:
+    if some.data.max() < LARGEST_LOG:
         totals += [[(base**each - 1).sum() for each in cells] for base in (np.e, 2)]
     if any(np.std(each) < 0.01 * np.mean(each) for each in totals):
         return True

@@ -116,4 +116,4 @@ def make_design(
     order = np.lexsort((hashes, depth[cells], *([covariates.batches] if covariates else [])))
     cells, flags = cells[order], np.zeros(len(genes), bool) if targets is None else targets[genes]
     scaled = depth[cells] / depth[cells].mean()
-    return Design(cells, genes, scaled, flags, covariates and covariates.take(order))
+    return Design(cells, genes, scaled, flags, hashes[order], covariates and covariates.take(order))

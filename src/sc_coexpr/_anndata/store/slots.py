@@ -36,6 +36,12 @@ def _tag(kind: Kind) -> str:
     return f"sc_coexpr {kind.name}"
 
 
+def _present(adata: AnnData) -> set[Slot]:
+    """List every slot once: anndata checks all of a table whenever that table is asked for."""
+    tables: Any = (*_TABLES, "uns")
+    return {Slot(table, name) for table in tables for name in getattr(adata, table)}
+
+
 def _in_entry(adata: AnnData, kind: Kind, key: str) -> set[Slot]:
     """Return the slots that ``uns[key]`` lists or implies, and itself, if it is of this kind."""
     if not is_entry(entry := adata.uns.get(key), kind):
@@ -77,8 +83,8 @@ def _owned(adata: AnnData, kind: Kind, key: str) -> set[Slot]:
     if checksums.any() or not adata.n_obs:
         usual, written = list(kind.usual(key)), int(np.bitwise_or.reduce(flags))
         # Cells without a stamp may have brought counts of their own under that name.
-        tables: Any = [table for table in _TABLES if table != "layers" or checksums.all()]
-        present = (Slot(table, name) for table in tables for name in getattr(adata, table))
+        tables = [table for table in _TABLES if table != "layers" or checksums.all()]
+        present = (slot for slot in _present(adata) if slot.table in tables)
         slots |= {slot for slot in present if _flag(slot, usual, key) & written}
         slots.add(stamp_slot(kind, key))
     return slots
@@ -122,11 +128,12 @@ class Claim:
 
     def add(self, slots: Iterable[Slot]) -> None:
         """Declare more slots, as soon as their names are known."""
+        present = _present(self._adata)
         for slot in slots:
-            if slot in self._others and not slot.is_in(self._adata):
+            if slot in self._others and slot not in present:
                 raise _clash(self.key, slot, self._kind, Slot("uns", self._others[slot]))
             is_shared = slot == DEPTH_RECORDS and _are_depth_records(self._adata.uns.get(slot.name))
-            if slot.is_in(self._adata) and not (slot in self.owned or is_shared):
+            if slot in present and not (slot in self.owned or is_shared):
                 raise _clash(self.key, slot, self._kind, slot)
 
     def write(
@@ -168,8 +175,9 @@ def _clash(key: str, slot: Slot, kind: Kind, holder: Slot) -> ValueError:
 
 
 def _set(adata: AnnData, values: Mapping[Slot, Any]) -> None:
+    tables = {table: getattr(adata, table) for table in {slot.table for slot in values}}
     for (table, name), value in values.items():
-        getattr(adata, table)[name] = value
+        tables[table][name] = value
 
 
 def require_free(adata: AnnData, kind: Kind, key: str, slots: Iterable[Slot]) -> None:

@@ -124,7 +124,7 @@ class CovariateRegression:
         tiles = layout.tiles(size, all_leading=True)
         weighting, out = self.weighting(extra), PairMatrix(layout)
         sink = partial(_PairRegression, self._shares.tolist(), n_terms, standardise)
-        for tile, each in zip(tiles, self.cells.pair_sums(weighting, tiles, sink)[0], strict=True):
+        for tile, each in zip(tiles, self.cells.pair_sums(weighting, tiles, sink), strict=True):
             # The weights' scale cancels in a covariance, but not in its error.
             scale = np.sqrt(tile.outer(weighting.scale)) if standardise else 1
             out.hold(tile, each.values / scale)

@@ -33,12 +33,14 @@ class DepthError(NamedTuple):
     """The variance of α."""
     outside: Array
     """Flags the genes that are no reference genes."""
+    doubt: Array
+    """The relative variance of c, for a gene that is too rare to fit: 1 / the cells that carry it."""
 
     @classmethod
     def none(cls, n_genes: int) -> "DepthError":
         """Return the error of an exact depth."""
         zeros = np.zeros(n_genes)
-        return cls(zeros, zeros, zeros, zeros > 0)
+        return cls(zeros, zeros, zeros, zeros > 0, zeros)
 
     def times(self, scale: Array) -> tuple[Array, Array]:
         """Return two factors ``[2, gene]`` whose product is scale_j scale_k (a_j + a_k)."""
@@ -51,7 +53,9 @@ class DepthError(NamedTuple):
 
         It adds none to a pair with a reference gene, whose own t is part of the fit.
         """
-        left = np.array([self.uncertainty, self.sensitivity**2 * self.outside])
+        square = self.sensitivity**2
+        of_offset = square * (self.offset**2 + np.median(self.offset**2))
+        left = np.array([self.uncertainty, square * self.doubt, of_offset, square * self.outside])
         return left, left[::-1]
 
 
@@ -65,8 +69,8 @@ def fit_depth_error(t: Array, reference: Array, sensitivity: Array, carrying: Ar
     # The reference genes' own α depend on each other, so they are solved for together.
     own_c, others = c[reference], 1 - np.eye(len(reference))
     for cut in (np.inf, *_CUTS):
-        fitted = np.outer(alpha[reference], own_c)
-        rest = among - fitted - fitted.T
+        half = np.outer(alpha[reference], own_c)
+        rest = among - half - half.T
         if np.isfinite(cut):
             scale = max(1.4826 * float(np.median(np.abs(rest[::4]))), 1)
         weights = others * np.maximum(1 - (rest / (cut * scale)) ** 2, 0) ** 2
@@ -84,9 +88,10 @@ def fit_depth_error(t: Array, reference: Array, sensitivity: Array, carrying: Ar
         alpha[outside] = ((on_t - c * on_alpha) / information)[outside]
     noise = 1 / information
     expected, kept = _expected(alpha, noise, c, outside)
-    kept *= np.clip(carrying / FEWEST_CELLS - 0.5, 0, 1)
+    fitted = np.clip(carrying / FEWEST_CELLS - 0.5, 0, 1)
+    kept *= fitted
     offset = (expected + kept * (alpha - expected)) / np.maximum(c, 1e-12)
-    return DepthError(c, offset, kept * noise, outside)
+    return DepthError(c, offset, kept * noise, outside, (1 - fitted) / np.maximum(carrying, 1))
 
 
 def _expected(alpha: Array, noise: Array, c: Array, outside: Array) -> tuple[Array, Array]:

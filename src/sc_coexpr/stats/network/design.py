@@ -25,6 +25,8 @@ class Design:
     """Scaled to a mean of 1."""
     targets: Array
     """A flag for each of `genes`. If any is set, only pairs with such a gene are wanted."""
+    tie_breaks: Array
+    """A number for each cell, unrelated to its counts, that orders cells of equal depth."""
     covariates: Covariates | None = None
     reference_genes: Array = field(default_factory=lambda: np.empty(0, np.intp))
     """The columns against which the depth's error is fitted; none if it is not corrected."""
@@ -55,10 +57,13 @@ class Design:
     def with_depth(self, depth: Array, kept: Array) -> "Design":
         """Return the design of the cells at the places `kept`, sorted by a new `depth`."""
         batches = [self.covariates.batches[kept]] if self.covariates else []
-        order = kept[np.lexsort((depth[kept], *batches))]
+        # Ties must not stay in order of the old depth. Neighbours would then share their sum of
+        # the other genes' counts, and those genes would seem to lower each other.
+        order = kept[np.lexsort((self.tie_breaks[kept], depth[kept], *batches))]
         covariates = self.covariates and self.covariates.take(order)
         scaled = depth[order] / depth[order].mean()
-        return replace(self, cells=self.cells[order], depth=scaled, covariates=covariates)
+        cells, tie_breaks = self.cells[order], self.tie_breaks[order]
+        return replace(self, cells=cells, depth=scaled, tie_breaks=tie_breaks, covariates=covariates)
 
     @cached_property
     def strata(self) -> Strata:

@@ -67,12 +67,12 @@ def estimate_network(
         # Without targets this costs nothing, and gives z the same last bits with shrinkage or not.
         if options.shrink or not design.targets.any():
             leading = leading | fit.most_reliable(n_leading(cells.n_cells, cells.n_genes))
-        # The plain estimate mends the shrunk one only where it is precise: for abundant genes.
-        n_plain = max(cells.n_cells // 80, _FEWEST_LEADING // 2) + int(design.targets.sum())
-        density = fit.n_detected + fit.mean / (
-            1 + fit.mean
-        )  # no ties for the order of var to break
-        layout = Layout.of(design.targets, leading, density, n_plain)
+        # The plain estimate mends the shrunk one only where it is precise: for abundant genes,
+        # and for the most reliable ones, such as the markers of a rare population.
+        n_plain = max(cells.n_cells // 80, _FEWEST_LEADING // 2)
+        tie_break = fit.mean / (1 + fit.mean)  # so that the order of var has no say
+        priority = fit.n_detected + cells.n_cells * fit.most_reliable(n_plain // 4) + tie_break
+        layout = Layout.of(design.targets, leading, priority, n_plain + int(design.targets.sum()))
 
         def add_up(own: Layout) -> PairStatistics:
             return recipe.add_up_pairs(cells, design, fit, own, options, workers)

@@ -1,6 +1,7 @@
 """The factors that genes share, and each gene's loadings on them under priors fitted to all."""
 
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import log_ndtr
@@ -13,6 +14,12 @@ _MOST_FACTORS = 100
 _CLEAR = 2
 """A factor's θ² / γ must be this many times its value at the edge of the noise. Nearer to it, the
 factor is mostly noise, and a few deep cells can pass for one."""
+_ORDINARY_SHARE = 5
+"""`_CLEAR` allows for cells that weigh this many times the mean. A cell that has the share w of
+every gene's variance passes for a factor with θ = genes · w, as real cells do among empty drops."""
+_FEW_CELLS = 30
+"""The noise of a gene that m cells carry has heavy tails, so its variance is taken as 1 + this / m
+times the normal one. At 100, estimates in simulated modules come out 0.2 too low."""
 _MEANS = np.r_[0, 0, 0, np.linspace(-0.9, 0.9, 10)]
 _SDS = np.r_[0, 0.015, 0.05, np.full(10, 0.09)]
 """The components of the prior of a gene's correlation with a factor: none, tiny, and a smooth cover
@@ -23,6 +30,21 @@ _MOST_FITTED = 800
 """This many genes of a class fix the weight of a component that holds 1% of them to a third."""
 _NULL_PSEUDO_SHARE = 0.01
 """Added to the component of no loading, so that genes that say nothing are given none."""
+
+
+class Support(NamedTuple):
+    """How many cells stand behind the correlations."""
+
+    n_cells: float
+    carrying: Array
+    """The number that carry each gene's variance."""
+    heaviest_share: float = 0
+    """As `PermutationTest.heaviest_share`."""
+
+    @property
+    def doubt(self) -> Array:
+        """What multiplies the variance of each gene's noise."""
+        return 1 + _FEW_CELLS / np.maximum(self.carrying, 1)
 
 
 def mixture_weights(likelihood: Array, counts: Array, prior: Array, steps: int) -> Array:
@@ -89,23 +111,18 @@ def _posterior(seen: Array, noise: Array, d: Array, log_sd: Array) -> Array:
 
 
 def shared_loadings(
-    correlation: Array,
-    reliability: Array,
-    log_sd: Array,
-    doubt: Array,
-    n_cells: float,
-    workers: Workers,
+    correlation: Array, reliability: Array, log_sd: Array, support: Support, workers: Workers
 ) -> tuple[Array, Array]:
     """Return B, ``[gene, factor]``, such that B Bᵀ is the shared part of a correlation matrix.
 
-    Also returns the genes' reliabilities, as far as their loadings revise them. `doubt` multiplies
-    the variance of each gene's noise.
+    Also returns the genes' reliabilities, as far as their loadings revise them.
 
     `correlation` has a row for every gene, and a column for each of the leading ones, in which the
     factors are found. With γ = columns / cells, a factor of variance θ shows as the eigenvalue
     λ = (1 + θ)(1 + γ / θ). Its cells' scores then have the reliability (1 − γ / θ²) / (1 + 1 / θ),
     and a gene's loading is its regression on them, less its own part in them.
     """
+    n_cells, doubt = support.n_cells, support.doubt
     # Weak genes add more noise than signal to a factor, unless there are cells enough for them.
     ranked = np.argsort(-(reliability / doubt)[: correlation.shape[1]], kind="stable")
     signal = np.cumsum((reliability / doubt)[ranked]) ** 2 / np.arange(1, len(ranked) + 1)
@@ -114,6 +131,7 @@ def shared_loadings(
     block_size = 32 if n_cells < 5000 and n_leading > 320 else 64
     basis, projected = leading_subspace(correlation[used], reliability[used], block_size)
     gamma, shared = n_leading / n_cells, np.zeros(n_leading, np.float32)
+    of_one_cell = n_leading * (support.heaviest_share - _ORDINARY_SHARE / n_cells)
     for _ in range(2):
         # The diagonal should be the noise's 1 plus what the factors explain.
         values, vectors = np.linalg.eigh((projected + basis.T * shared @ basis).astype(np.float64))
@@ -121,7 +139,7 @@ def shared_loadings(
         values, vectors = values[kept], vectors[:, kept]
         theta = (values + 1 - gamma + np.sqrt((values + 1 - gamma) ** 2 - 4 * values)) / 2 - 1
         of_scores = (1 - gamma / theta**2) / (1 + 1 / theta)
-        kept = theta**2 > _CLEAR * gamma
+        kept = (theta**2 > _CLEAR * gamma) & (theta > of_one_cell)
         values, theta, of_scores = values[kept], theta[kept], of_scores[kept]
         vectors = basis @ vectors[:, kept].astype(np.float32)
         shared = np.minimum(vectors**2 @ (theta * theta / values), 1).astype(np.float32)

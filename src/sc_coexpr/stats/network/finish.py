@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ..._runtime.types import Array, Flavor, Matrix
 from ..._runtime.workers import Workers, spans
 from .depth_error import DepthError, fit_depth_error
 from .design import Design
+from .factors import Support
 from .fdr import FdrTable, normalised_weights
 from .genes import GeneFit
 from .permutation import PermutationTest
@@ -86,15 +87,14 @@ class Finish:
         self.layout = layout = sums.storage["z"].layout
         self._design, self._options, self._workers = design, options, workers
         self._fit, self._back = sums.fit or fit, np.argsort(layout.order)
-        self._error, self._shrinkage = (
-            DepthError.none(len(layout.order)),
-            cast(Shrinkage | None, None),
-        )
-        self._n_cells, self._carrying = float(len(design.cells)), fit.n_detected[layout.order]
+        self._error = DepthError.none(len(layout.order))
+        self._shrinkage: Shrinkage | None = None
+        self._support = Support(len(design.cells), fit.n_detected[layout.order])
         if isinstance(sums.test, PermutationTest):
-            self._n_cells, self._carrying = sums.test.n_cells, sums.test.carrying_cells
+            test = sums.test
+            self._support = Support(test.n_cells, test.carrying_cells, test.heaviest_share)
             if design.reference.any():
-                self._error = _depth_error(sums.test, layout, design, fit, workers)
+                self._error = _depth_error(test, layout, design, fit, workers)
                 self._fit = self._fit.without_offset(self._error.offset[self._back])
         self.targets = np.flatnonzero(design.targets[design.tested])
         self.weights = None
@@ -126,7 +126,7 @@ class Finish:
     def fit_priors(self, leading: Array) -> Shrinkage:
         """Fit the priors to the evidence of every gene with the `leading` ones."""
         scale = self._estimates.scale()
-        self._shrinkage = Shrinkage(leading, scale, self._n_cells, self._carrying, self._workers)
+        self._shrinkage = Shrinkage(leading, scale, self._support, self._workers)
         return self._shrinkage
 
     def estimates(self, pairs: Pairs, seen: Array, *, in_block: bool) -> dict[str, Array]:

@@ -67,6 +67,8 @@ class PermutationTest:
         b, h = np.clip(b, -4 * a**1.5, 4 * a**1.5), np.minimum(h, a**4) * (h > 1e-12)
         self.carrying_cells = a.sum(axis=0) ** 3 / np.maximum(b.sum(axis=0) ** 2, 1e-12)
         """For each gene, the number of equal counts among zeros that would be as skewed."""
+        self.heaviest_share = float(np.max(a.mean(axis=1) / size[:, 0])) / len(strata.labels) ** 0.5
+        """The share of a typical gene's variance in one cell, in the stratum where it is largest."""
         coupling = sparse.diags_array(0.5 / np.maximum(df, 1))
         for lag, rho in enumerate(autocorrelation, 1):
             together = strata.batches[:-lag] == strata.batches[lag:]

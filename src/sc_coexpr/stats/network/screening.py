@@ -74,8 +74,8 @@ def screen(
             candidates, reference = references[k]
             chosen = np.sort(candidates[reference.weights > 0])
             if reference.contradicts_depth:
-                # The given depth counts as one molecule, so that no cell's falls to 0.
-                new = sums[design.cells, 0] + design.depth * reference.weights.max()
+                # One more molecule for every cell, so that no depth falls to 0.
+                new = sums[design.cells, 0] + reference.weights.max()
         change = float(np.std(np.log(new / design.depth)[~is_odd]))
         screened = design.with_reference(chosen).with_depth(new, np.flatnonzero(~is_odd))
         results.append(Screening(screened, change, int(is_odd.sum())))
@@ -132,7 +132,9 @@ def _references(
         np.cumsum([0, *map(len, places)]),
     )
 
-    def choose(k: int) -> Reference:
+    def choose(k: int) -> Reference | None:
+        if len(candidates[k]) < FEWEST_REFERENCE_GENES:
+            return None
         rows = loaded.rows(np.arange(*firsts[k : k + 2]), np.searchsorted(columns, candidates[k]))
         design, own = designs[k], places[k]
         covariates = design.covariates and design.covariates.take(own)
@@ -146,7 +148,7 @@ def _references(
     return {
         k: (candidates[k], reference)
         for k, reference in enumerate(workers.map(choose, range(len(designs))))
-        if np.count_nonzero(reference.weights) >= FEWEST_REFERENCE_GENES
+        if reference and np.count_nonzero(reference.weights) >= FEWEST_REFERENCE_GENES
     }
 
 

@@ -16,15 +16,12 @@ from ..._kernels import SIZE_BEND, SIZE_BINS
 from ..._pairs.tiles import LowRank, PairList, Pairs, Tile, tiles
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
-from .factors import mixture_weights, shared_loadings
+from .factors import Support, mixture_weights, shared_loadings
 
 _REST_SDS = np.r_[0, np.outer([1, -1], 0.8 * 2.0 ** np.arange(-9, 1)).ravel()]
 """The prior's components for what the factors leave: none, and half-normals of either sign."""
 _NOISE_STEP = 0.15
 """The spacing, in log standard deviation, of the table of shrinkage factors."""
-_FEW_CELLS = 30
-"""The noise of a gene that m cells carry has heavy tails, so its variance is taken as 1 + this / m
-times the normal one. At 100, estimates in simulated modules come out 0.2 too low."""
 _MISFIT = 0.1
 """The relative error of the map from scores to expression, between Gamma and log-normal laws."""
 _BEYOND_DOUBT = 10
@@ -90,21 +87,18 @@ class Factors:
 
 
 class Shrinkage:
-    """The priors, fitted to the `evidence` of every gene with the `leading` ones, which is spoilt.
-
-    `carrying` is the number of cells that carry each gene's variance.
-    """
+    """The priors, fitted to the evidence of every gene with the `leading` ones, which is spoilt."""
 
     def __init__(
-        self, leading: Array, scale: GeneScale, n_cells: float, carrying: Array, workers: Workers
+        self, leading: Array, scale: GeneScale, support: Support, workers: Workers
     ) -> None:
+        n_cells, doubt = support.n_cells, support.doubt
         self._unit, n_leading = np.float32(n_cells**-0.5), leading.shape[1]
         self._scale = GeneScale(*(each.astype(np.float32) for each in scale))
         leading *= self._unit
         np.fill_diagonal(leading, 1)
-        doubt = 1 + _FEW_CELLS / np.maximum(carrying, 1)
         loadings, reliability = shared_loadings(
-            leading, scale.reliability, scale.log_sd, doubt, n_cells, workers
+            leading, scale.reliability, scale.log_sd, support, workers
         )
         self._shared, explained = LowRank(loadings.T, loadings.T), (loadings**2).sum(axis=1)
         inverse_scale = np.maximum(reliability, explained) ** -0.5
