@@ -64,7 +64,7 @@ def estimate_with_covariates(x, s, batch, numeric=None):
 
 
 def least_squares_depth_error(t, reference, c):
-    """Return α from one regression over all the pairs of reference genes, and one for each other."""
+    """Return α from one regression over all pairs of reference genes, and one for each other."""
     pairs = [(j, k) for j in reference for k in reference if j < k]
     columns = np.zeros((len(pairs), len(t)))
     for row, (j, k) in enumerate(pairs):

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+from collections import Counter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -23,6 +24,7 @@ LAYERS = [
     ["_command"],
     ["__main__"],
 ]
+METHODS = ["cscore", "rank", "modules", "simulate", "de", "donors"]
 PUBLIC = {
     f"{space}.{name}": getattr(getattr(scx, space), name)
     for space in scx.__all__
@@ -59,6 +61,44 @@ def test_imports_run_down_the_layers():
             ):
                 faults.append((path.name, name))
     assert faults == []
+
+
+def files_that(holds, folder=""):
+    return {p.relative_to(ROOT).as_posix() for p in (ROOT / folder).rglob("*.py") if holds(p)}
+
+
+def test_no_folder_is_crowded():
+    sizes = Counter(path.parent for path in ROOT.rglob("*.py") if path.name != "__init__.py")
+    assert {folder.name: size for folder, size in sizes.items() if size > 16} == {}
+
+
+def test_only_counts_knows_where_the_cells_are():
+    libraries = {"dask", "distributed", "h5py"}
+    found = files_that(lambda p: any(name.split(".")[0] in libraries for name in imports_of(p)))
+    assert {name.split("/")[0] for name in found} == {"_counts"}
+
+
+def test_few_statistics_know_of_panels():
+    assert len(files_that(lambda p: "PANEL" in p.read_text("utf-8"), "stats")) <= 3
+
+
+@pytest.mark.parametrize("method", [*METHODS, "network"])
+def test_method_folders_do_not_import_each_other(method):
+    others = tuple(f"sc_coexpr.stats.{other}." for other in METHODS if other != method)
+    found = files_that(
+        lambda p: any(n.startswith(others) for n in imports_of(p)), f"stats/{method}"
+    )
+    assert found == set()
+
+
+def test_nothing_tests_an_estimators_name():
+    def tests_a_name(path):
+        tree = ast.parse(path.read_text("utf-8"))
+        tests = [n for n in ast.walk(tree) if isinstance(n, ast.Compare | ast.MatchValue)]
+        constants = (n for test in tests for n in ast.walk(test) if isinstance(n, ast.Constant))
+        return any(each.value in ("cscore", "rank") for each in constants)
+
+    assert files_that(tests_a_name) == set()
 
 
 @pytest.mark.parametrize("name", PUBLIC)

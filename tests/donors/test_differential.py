@@ -149,6 +149,8 @@ def test_a_gene_that_is_nearly_off_is_not_tested():
     changes(cells)
     assert cells.var.index[cells.var[f"{KEY}_undefined"]].tolist() == ["g0"]
     assert not scx.get.matrix(cells, "z", key=KEY)["g0"].any()
+    edges = scx.get.edges(cells, key=KEY, genes="g0", max_padj=None)
+    assert edges["corr_group"].isna().all()
 
 
 def test_padj_is_weighted_by_the_genes_margins():

@@ -13,9 +13,9 @@ from scipy import stats
 import sc_coexpr as scx
 from sc_coexpr._pairs.tiles import PairList
 from sc_coexpr._runtime.workers import Workers
-from sc_coexpr.stats.network.depth_error import fit_depth_error
-from sc_coexpr.stats.network.permutation import PermutationTest
+from sc_coexpr.stats.network.depth.error import fit_depth_error
 from sc_coexpr.stats.network.factors import Support
+from sc_coexpr.stats.network.permutation import PermutationTest
 from sc_coexpr.stats.network.shrinkage import GeneScale, Shrinkage
 
 

@@ -12,7 +12,7 @@ import pytest
 from helpers import assert_same, network, simulate
 
 import sc_coexpr as scx
-from sc_coexpr._kernels.jit import kernel
+from sc_coexpr._kernels.compiler.jit import kernel
 from sc_coexpr._runtime import workers as _workers
 from sc_coexpr.stats.network import finish as _network
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from .._runtime.types import Array
 from . import PANEL
-from .jit import helper, kernel
+from .compiler.jit import helper, kernel
 
 
 @kernel

@@ -4,8 +4,8 @@ import numpy as np
 
 from .._runtime.types import Array
 from . import CURVE
-from .jit import helper, kernel
-from .vector import add_scaled, count_below, load, store, zeros
+from .compiler.jit import helper, kernel
+from .compiler.vector import add_scaled, count_below, load, store, zeros
 
 _BATCH = 256
 

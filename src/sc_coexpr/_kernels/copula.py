@@ -6,9 +6,9 @@ import numpy as np
 
 from .._runtime.types import Array
 from . import PANEL, V_LIMIT, V_STEP
-from .jit import helper, kernel
+from .compiler.jit import helper, kernel
+from .compiler.vector import add_scaled, load, store, zeros
 from .products import multiply
-from .vector import add_scaled, load, store, zeros
 
 _INVERT_BELOW = 40.0
 """The mean up to which a Poisson count is found by walking up its distribution function."""

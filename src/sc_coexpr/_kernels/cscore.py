@@ -4,10 +4,10 @@ import numpy as np
 
 from .._runtime.types import Array
 from . import NODES, PANEL
+from .compiler.jit import helper, kernel
+from .compiler.vector import add_scaled, load, store, zeros
 from .counts import read_row
-from .jit import helper, kernel
 from .scores import cube_root_ratio
-from .vector import add_scaled, load, store, zeros
 
 
 @kernel

@@ -4,8 +4,8 @@ import numpy as np
 
 from .._runtime.types import Array
 from . import NODES, SMALL_COUNT
+from .compiler.jit import helper, kernel
 from .counts import read_row
-from .jit import helper, kernel
 
 
 @kernel

@@ -4,8 +4,8 @@ import numpy as np
 
 from .._runtime.types import Array
 from . import RADIX
-from .jit import kernel
-from .vector import add, load, store
+from .compiler.jit import kernel
+from .compiler.vector import add, load, store
 
 _BITS = RADIX.bit_length() - 1
 _SIGNS = np.sign(np.arange(RADIX) - np.arange(RADIX)[:, None]).astype(np.int32)

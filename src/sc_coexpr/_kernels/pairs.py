@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._runtime.types import Array
-from .jit import kernel
+from .compiler.jit import kernel
 
 _STRIP = 16
 
@@ -46,8 +46,9 @@ def round_and_tally(
 ) -> None:
     """Round rows of `z` to multiples of `step`, and count their distinct pairs by evidence.
 
-    That is the size in steps; or with `weighting`, its surprisal plus the pair's weight. The last bin takes
-    all beyond it. The rows are those of `genes`, and a pair of two genes that have a row counts in
+    That is the size in steps; or with `weighting`, its surprisal plus the pair's weight.
+    The last bin takes all beyond it.
+    The rows are those of `genes`, and a pair of two genes that have a row counts in
     the later one's.
     """
     bins = np.empty(z.shape[1], np.uint32)

@@ -4,8 +4,8 @@ import numpy as np
 
 from .._runtime.types import Array
 from . import PANEL
-from .jit import helper, kernel
-from .vector import REGISTER_FLOATS, add, add_scaled, load, store, zeros
+from .compiler.jit import helper, kernel
+from .compiler.vector import REGISTER_FLOATS, add, add_scaled, load, store, zeros
 
 _STRIP = REGISTER_FLOATS // 4
 _CELLS_IN_CACHE = 128

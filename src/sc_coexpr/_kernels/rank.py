@@ -4,10 +4,10 @@ import numpy as np
 
 from .._runtime.types import Array
 from . import COUNT_BINS, PANEL, WINDOW
+from .compiler.jit import helper, kernel
+from .compiler.vector import REGISTER_FLOATS, add, count_shared_bits, load, store, zeros
 from .counts import read_row
-from .jit import helper, kernel
 from .products import add_square
-from .vector import REGISTER_FLOATS, add, count_shared_bits, load, store, zeros
 
 _BOTH = 2 * PANEL
 _STRIP = REGISTER_FLOATS // 2

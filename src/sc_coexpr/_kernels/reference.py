@@ -3,8 +3,8 @@
 import numpy as np
 
 from .._runtime.types import Array
+from .compiler.jit import helper, kernel
 from .counts import column_of
-from .jit import helper, kernel
 
 
 @helper

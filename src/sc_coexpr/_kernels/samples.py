@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._runtime.types import Array
-from .jit import helper, kernel
+from .compiler.jit import helper, kernel
 
 
 @helper

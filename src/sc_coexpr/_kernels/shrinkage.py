@@ -4,7 +4,7 @@ import numpy as np
 
 from .._runtime.types import Array
 from . import SIZE_BEND, SIZE_BINS
-from .jit import helper, kernel
+from .compiler.jit import helper, kernel
 
 
 @helper
@@ -39,8 +39,8 @@ def shrink_pairs(
 ) -> None:
     """Replace the pairs' `shared` parts by their estimates, as `Shrinkage.estimate` defines them.
 
-    `first` and `second` hold the two genes' noise sd, its step, 1 / sqrt(d) and slope: by row and by
-    column of a tile, or if `listed` both by column. `table` is laid out as the tally is, and holds
+    `first` and `second` hold the two genes' noise sd, its step, 1 / sqrt(d) and slope: by row and
+    by column of a tile, or if `listed` both by column. `table` is laid out like the tally, and holds
     the posterior mean of a rest t over 1 + |t|.
     """
     flat, one, size = table.ravel(), np.float32(1), shared.shape[1]

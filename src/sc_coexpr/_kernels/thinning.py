@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from .._runtime.types import Array
+from .compiler.jit import helper, kernel
 from .counts import column_of
-from .jit import helper, kernel
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _LOW_HALF = np.uint64(0xFFFFFFFF)

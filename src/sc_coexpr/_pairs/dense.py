@@ -16,7 +16,7 @@ from .._runtime.types import Array
 from .._runtime.workers import Workers
 from .depth_nodes import DepthNodes
 from .levels import AnySink, LevelPairs, Panels
-from .matrix import aligned, by_panel, from_panels, genes_of, n_panels
+from .panels import aligned, by_panel, from_panels, genes_of, n_panels
 from .tiles import Tile
 
 _KEEP_UP_TO = 1 << 27
@@ -133,6 +133,8 @@ class DenseCells:
         def add(counts: Array, workers: Workers, *cells: Array) -> LevelPairs[AnySink]:
             (_, levels, terms), (u, g) = cells, _weighted(model, counts, workers, *cells)
             weights = _weights_at_nodes(model, workers, *cells) or Panels(g, levels)
-            return LevelPairs(make_sink, self.sizes, tiles, (Panels(u, levels), weights), terms, workers)
+            return LevelPairs(
+                make_sink, self.sizes, tiles, (Panels(u, levels), weights), terms, workers
+            )
 
         return self._add_up(add, "summing pairs").sinks

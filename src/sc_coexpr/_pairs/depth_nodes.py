@@ -11,7 +11,7 @@ from .._counts.matrix import Block, Rows
 from .._kernels import NODES
 from .._runtime.types import Array
 from .._runtime.workers import Workers, spans
-from .matrix import aligned
+from .panels import aligned
 
 CHEBYSHEV = np.cos(np.pi * (np.arange(NODES)[::-1] + 0.5) / NODES)
 _TO_LAGRANGE = np.linalg.inv(np.polynomial.chebyshev.chebvander(CHEBYSHEV, NODES - 1))
@@ -68,8 +68,8 @@ class GeneTally:
     def __init__(self, n_genes: int) -> None:
         self.n_detected = np.zeros(n_genes, np.int64)
         self.peaks = np.stack([np.zeros((3, n_genes)), np.ones((3, n_genes))])
-        """The counts, scaled down to the mean depth if their cells are deeper, and then those cells'
-        depths, as ``[figure, rank, gene]``."""
+        """The counts, scaled down to the mean depth if their cells are deeper, and then those
+        cells' depths, as ``[figure, rank, gene]``."""
 
     def __iadd__(self, other: Self) -> Self:
         self.n_detected += other.n_detected

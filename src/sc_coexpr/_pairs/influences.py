@@ -12,8 +12,8 @@ from .._kernels import PANEL
 from .._runtime.types import Array
 from .._runtime.workers import Workers, run_single_threaded
 from .depth_nodes import DepthNodes
-from .matrix import aligned, as_panels, genes_of
 from .pair_matrix import PairMatrix
+from .panels import aligned, as_panels, genes_of
 from .products import Split, SplitProducts
 from .tiles import Layout, Pairs
 

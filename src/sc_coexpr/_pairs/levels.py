@@ -9,7 +9,7 @@ from .._counts.sums import add_into
 from .._kernels import PANEL
 from .._runtime.types import Array
 from .._runtime.workers import Workers, spans
-from .matrix import n_panels
+from .panels import n_panels
 from .tiles import Tile
 
 _CELLS_PER_SUM = 1024

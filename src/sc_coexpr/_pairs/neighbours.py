@@ -11,8 +11,8 @@ from .._counts.matrix import Block, Rows
 from .._kernels import COUNT_BINS, PANEL, WINDOW
 from .._runtime.types import Array
 from .._runtime.workers import Workers
-from .matrix import aligned, from_panels, genes_of, n_panels
 from .pair_matrix import PairMatrix
+from .panels import aligned, from_panels, genes_of, n_panels
 from .strata import CellData, StratumPowers
 from .tiles import Layout
 

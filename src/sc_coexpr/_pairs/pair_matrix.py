@@ -10,7 +10,7 @@ from .._counts.matrix import Block
 from .._kernels import PANEL
 from .._runtime.types import Array
 from .._runtime.workers import Workers, spans
-from .matrix import n_panels
+from .panels import n_panels
 from .tiles import Layout, Pairs, Tile
 
 _ENTRIES_PER_TASK = 1 << 20

@@ -8,8 +8,8 @@ from .. import _kernels
 from .._counts.matrix import Block
 from .._kernels import PANEL
 from .._runtime.types import Array
-from .matrix import aligned, from_panels, n_panels
 from .pair_matrix import PairMatrix
+from .panels import aligned, from_panels, n_panels
 from .tiles import LowRank
 
 

@@ -15,8 +15,8 @@ from .._runtime.types import Array
 from .._runtime.workers import Workers
 from .depth_nodes import DepthNodes
 from .influences import InfluenceProducts, InfluenceSums
-from .matrix import by_panel, from_panels, genes_of, n_panels
 from .pair_matrix import PairMatrix
+from .panels import by_panel, from_panels, genes_of, n_panels
 from .products import Split, SplitProducts
 from .strata import CellData, StratumPowers
 from .tiles import Layout, Pairs

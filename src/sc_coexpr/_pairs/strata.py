@@ -9,7 +9,7 @@ from .. import _kernels
 from .._counts.sums import add_into
 from .._kernels import PANEL
 from .._runtime.types import Array
-from .matrix import from_panels, n_panels
+from .panels import from_panels, n_panels
 
 
 class CellBasis(NamedTuple):

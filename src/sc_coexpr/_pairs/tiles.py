@@ -9,7 +9,7 @@ import numpy as np
 from .._kernels import PANEL
 from .._runtime.types import Array
 from .._runtime.workers import Workers
-from .matrix import n_panels
+from .panels import n_panels
 
 _TILE = 4 * PANEL
 """A float32 tile of this side, 256 KB, stays in the L2 cache from one formula to the next."""
@@ -43,7 +43,7 @@ class Tile(NamedTuple):
         return np.multiply(*self.ends(values))
 
     def dot(self, left: Array, right: Array) -> Array:
-        """Return the inner product of the first gene's row of `left` and the second's of `right`."""
+        """Multiply the first gene's row of `left` with the second's of `right`, and add up."""
         return left[self.rows] @ right[self.columns].T
 
 
@@ -100,8 +100,8 @@ class Layout(NamedTuple):
     """The order in which work goes through the genes.
 
     A pair lies in the row of its later gene, and costs that gene's non-zeros, so dense genes come
-    first. Before them come the *leading* genes, whose pairs with all others are always added up, and
-    before those any targets. With targets, no other pairs are.
+    first. Before them come the *leading* genes, whose pairs with all others are always added up,
+    and before those any targets. With targets, no other pairs are.
     """
 
     order: Array
@@ -131,7 +131,7 @@ class Layout(NamedTuple):
 
     @property
     def plain_block(self) -> "Layout":
-        """The layout of the pairs among the `n_plain` genes, numbered by their places in this one."""
+        """The layout of the pairs among the `n_plain` genes, numbered as in this layout."""
         return Layout(np.arange(0 if self.columns.start else self.n_plain))
 
     def stripes(self) -> list["Layout"]:

@@ -110,6 +110,10 @@ def edge_table(network: StoredNetwork, genes: pd.Index | None, max_padj: float) 
             name: column(name, network.by_gene[name.replace("corr", "mean")] == 0)
             for name in network.extras
         }
+        # A gene that is nearly off in a condition has 0 stored for its correlations there.
+        is_undefined = network.undefined[first] | network.undefined[second]
+        for name in network.extras:
+            columns[name] = np.where(is_undefined & (columns[name] == 0), np.nan, columns[name])
         for (number, gene), side in product(enumerate((first, second), 1), ("reference", "group")):
             columns[f"mean_{number}_{side}"] = network.by_gene[f"mean_{side}"][gene]
     else:

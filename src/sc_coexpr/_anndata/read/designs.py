@@ -28,7 +28,7 @@ class Request(NamedTuple):
 
 
 def drop_small_groups(groups: dict[Label, Array]) -> list[str]:
-    """Remove the groups of too few cells, and say why. Thousands would take room for sums by gene."""
+    """Remove the groups of too few cells, and say why. Their sums by gene would fill memory."""
     small = [label for label, cells in groups.items() if label and len(cells) < MIN_CELLS]
     skipped = [f"{title_of(label)!r} (Too few cells: {len(groups.pop(label))})" for label in small]
     _require_any(groups, skipped)

@@ -9,8 +9,8 @@ from anndata import AnnData
 
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
+from ...stats.network.depth.screening import screen
 from ...stats.network.design import Design
-from ...stats.network.screening import screen
 from .. import logger
 from ..names import Message
 from .counts import Counts

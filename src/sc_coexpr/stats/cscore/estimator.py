@@ -20,7 +20,7 @@ from ..._pairs.residuals import Residuals, ResidualSums, multiply_residuals
 from ..._pairs.tiles import Layout, LowRank, Pairs
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers
-from ..network.depth_error import DepthError
+from ..network.depth.error import DepthError
 from ..network.design import Design
 from ..network.estimator import Estimator, Recipe
 from ..network.finish import Estimates, Options, PairStatistics

@@ -180,7 +180,7 @@ def fit_moments(cells: SampleCells, scoring: Scoring, reference: Array) -> Momen
 def _depth_error(with_others: Array, weights: Array, c: Array) -> Array:
     """Return α, given each gene's covariance with the weighted sum of the other reference genes.
 
-    The model is that of `network.depth_error`, with the same reference genes. Here it is solved
+    The model is that of `network.depth.error`, with the same reference genes. Here it is solved
     without robust weights: the fit is then linear, so it is unbiased in a sample of few cells, and
     its noise shows as variance between donors. With C = Σ w c and A = Σ w α, that covariance is
     α_j (C − 2 w_j c_j) + c_j A.

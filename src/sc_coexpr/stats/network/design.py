@@ -63,7 +63,9 @@ class Design:
         covariates = self.covariates and self.covariates.take(order)
         scaled = depth[order] / depth[order].mean()
         cells, tie_breaks = self.cells[order], self.tie_breaks[order]
-        return replace(self, cells=cells, depth=scaled, tie_breaks=tie_breaks, covariates=covariates)
+        return replace(
+            self, cells=cells, depth=scaled, tie_breaks=tie_breaks, covariates=covariates
+        )
 
     @cached_property
     def strata(self) -> Strata:

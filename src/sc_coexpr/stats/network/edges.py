@@ -2,7 +2,7 @@
 
 A pair is looked at closely only if its t could make it an edge, or could move its estimate away
 from what the factors give. Whether it is an edge is known only once all pairs are counted, so pairs
-are kept down to a floor that the leading genes suggest, and the work is redone if that was too high.
+are kept down to a floor that the leading genes suggest, and the work is redone if it was too high.
 """
 
 from collections.abc import Callable

@@ -1,8 +1,8 @@
 """Benjamini-Hochberg adjustment from a histogram, with no sort of the pairs.
 
 With weights, it is applied to p / w, for w = floor + g_j g_k (Genovese, Roeder and Wasserman 2006,
-Biometrika 93:509). That holds the false discovery rate if the pairs' w have a mean of at most 1, and
-depend only on each gene's own counts, which a permutation of the cells leaves as they are.
+Biometrika 93:509). That holds the false discovery rate if the pairs' w have a mean of at most 1,
+and depend only on each gene's own counts, which a permutation of the cells leaves as they are.
 
 A pair's *evidence* is its absolute z; or with weights, −log(p / w).
 """
@@ -110,7 +110,7 @@ def to_pvalue(evidence: Array, *, weighted: bool) -> Array:
 
 
 class FdrTable(NamedTuple):
-    """A step function: a pair whose evidence is at least ``evidence[i]`` has at most ``padj[i]``."""
+    """A step function: a pair with at least ``evidence[i]`` has at most ``padj[i]``."""
 
     evidence: Array
     padj: Array

@@ -10,7 +10,7 @@ from ..._pairs.pair_matrix import PairMatrix
 from ..._pairs.tiles import Layout, Pairs, Tile, first_columns
 from ..._runtime.types import Array, Flavor, Matrix
 from ..._runtime.workers import Workers, spans
-from .depth_error import DepthError, fit_depth_error
+from .depth.error import DepthError, fit_depth_error
 from .design import Design
 from .factors import Support
 from .fdr import FdrTable, normalised_weights
@@ -130,7 +130,7 @@ class Finish:
         return self._shrinkage
 
     def estimates(self, pairs: Pairs, seen: Array, *, in_block: bool) -> dict[str, Array]:
-        """Return each matrix but z, for pairs that are all in the layout's `plain_block`, or none."""
+        """Return each matrix but z, for pairs of which all or none are in the `plain_block`."""
         keeps_plain, to_error = self._options.keeps_plain, self._estimates.standard_error
         plain = self._estimates.plain(pairs) if in_block or keeps_plain else None
         values = {}

@@ -107,7 +107,7 @@ class GeneFit:
 
     @cached_property
     def steady_dispersion(self) -> Array:
-        """φ, once a count or two that tower over all of a gene's others are brought down to them."""
+        """φ, once a count or two that tower over a gene's others are brought down to them."""
         (*top, third), depth = self.peaks[0], self.peaks[1, :2]
         third = np.maximum(third, 1)
         lowered = np.where(top > 2 * third + 1, third, top)

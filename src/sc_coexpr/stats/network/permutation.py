@@ -9,7 +9,7 @@ from ... import _kernels
 from ..._pairs.strata import StratumPowers
 from ..._pairs.tiles import LowRank, Pairs
 from ..._runtime.types import Array
-from .depth_error import DepthError
+from .depth.error import DepthError
 from .strata import Strata
 
 _LEAST_VARIANCE = 1e-3
@@ -68,7 +68,7 @@ class PermutationTest:
         self.carrying_cells = a.sum(axis=0) ** 3 / np.maximum(b.sum(axis=0) ** 2, 1e-12)
         """For each gene, the number of equal counts among zeros that would be as skewed."""
         self.heaviest_share = float(np.max(a.mean(axis=1) / size[:, 0])) / len(strata.labels) ** 0.5
-        """The share of a typical gene's variance in one cell, in the stratum where it is largest."""
+        """The share of a typical gene's variance in one cell, where that share is largest."""
         coupling = sparse.diags_array(0.5 / np.maximum(df, 1))
         for lag, rho in enumerate(autocorrelation, 1):
             together = strata.batches[:-lag] == strata.batches[lag:]

@@ -1,7 +1,7 @@
 """Empirical-Bayes estimates from the test's evidence: shared factors, plus a sparse rest.
 
 The correlation of two genes' scores is about r sqrt(d_j d_k), for their reliabilities d, plus noise
-of variance 1 / cells. Unlike a moment estimate, it has no heavy tails: a cell or two cannot move it.
+of variance 1 / cells. Unlike a moment estimate, it has no heavy tails: one cell cannot move it.
 """
 
 from dataclasses import dataclass

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from ..._pairs.tiles import stripe_entries
+from .depth.reference import N_CANDIDATES
 from .design import Design
 from .estimator import n_leading
 from .finish import Options
-from .reference import N_CANDIDATES
 
 _PER_GENE = 25_000
 """Bytes for a block's dense scores, the genes' fit, and the priors' tables."""

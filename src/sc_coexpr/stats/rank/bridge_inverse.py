@@ -13,7 +13,7 @@ from scipy.special import ndtr
 
 from ... import _kernels
 from ..._kernels import CURVE
-from ..._pairs.matrix import aligned
+from ..._pairs.panels import aligned
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers, spans
 from .bridge import angles, bridge_path, bridge_range, checked_arguments, slope_factor

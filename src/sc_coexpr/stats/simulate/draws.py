@@ -10,7 +10,7 @@ from scipy import sparse
 from ... import _kernels
 from ..._counts.tasks import lazy_matrix, shared
 from ..._kernels import PANEL
-from ..._pairs.matrix import aligned, n_panels
+from ..._pairs.panels import aligned, n_panels
 from ..._runtime.memory import require_memory
 from ..._runtime.random import Streams
 from ..._runtime.types import Array, Matrix

@@ -7,7 +7,7 @@ from scipy.special import gammainccinv, gammaincinv, gammaln, log_ndtr, ndtr
 
 from ... import _kernels
 from ..._kernels import PANEL, V_LIMIT, V_STEP
-from ..._pairs.matrix import as_panels
+from ..._pairs.panels import as_panels
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers, spans
 from .gamma_fit import MAX_SHAPE, MIN_SHAPE

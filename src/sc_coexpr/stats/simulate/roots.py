@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._kernels import PANEL
-from ..._pairs.matrix import as_panels
+from ..._pairs.panels import as_panels
 from ..._runtime.blas import one_blas_thread, product
 from ..._runtime.memory import require_memory
 from ..._runtime.types import Array

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
-from ..._runtime.types import Array
-from .covariates import Covariates
-from .spectrum import leading_eigenvectors
-from .strata import Strata
+from ...._runtime.types import Array
+from ..covariates import Covariates
+from ..spectrum import leading_eigenvectors
+from ..strata import Strata
 
 N_CANDIDATES = 384
 """Ribosomal and mitochondrial genes, about a hundred, are then a clear minority."""
@@ -86,7 +86,7 @@ def _root_counts(counts: Array, expected: Array, strata: Strata) -> tuple[Array,
 
 
 def _centrality(correlation: Array, sensitivity: Array, n_cells: float, is_row_sums: bool) -> Array:
-    """Return a weight from 0 to 1 for each gene: how near its loadings are to the crowd's centre."""
+    """Weigh each gene from 0 to 1, by how near its loadings are to the crowd's centre."""
     varies = sensitivity > 0
     values, vectors = leading_eigenvectors(correlation, sensitivity, _MOST_FACTORS)
     kept = values > (1 + np.sqrt(varies.sum() / n_cells)) ** 2
@@ -116,9 +116,9 @@ def _centrality(correlation: Array, sensitivity: Array, n_cells: float, is_row_s
         spread += 4 * np.median(spread) / len(c)  # the centre has an error of its own
         weights = np.maximum(1 - (own / spread / cut) ** 2, 0) ** 2
         centre = np.average(loadings, 0, weights / np.maximum(spread, np.median(spread)) + 1e-12)
-    # If a fifth of the genes that can tell are unrelated at the given depth, that depth is right and
-    # the crowd is a programme. Half of unrelated genes lie within the median distance. Row sums are
-    # no such witness: a programme that holds most counts is unrelated at them too.
+    # If a fifth of the genes that can tell are unrelated at the given depth, that depth is right
+    # and the crowd is a programme. Half of unrelated genes lie within the median distance. Row sums
+    # are no such witness: a programme that holds most counts is unrelated at them too.
     is_unrelated = (distances(0) < half * noise)[centre @ centre > cut * noise]
     if not is_row_sums and is_unrelated.sum() > max(0.1 * len(is_unrelated), 5):
         spread, weights = noise, np.maximum(1 - (distances(0) / noise / cut) ** 2, 0) ** 2
@@ -128,7 +128,7 @@ def _centrality(correlation: Array, sensitivity: Array, n_cells: float, is_row_s
 
 
 def _is_off(correlation: Array, weights: Array, n_cells: float) -> bool:
-    """Test whether genes correlate with the weighted sum of the others, as an exact depth forbids."""
+    """Test whether genes correlate with the weighted sum of the others: a sign of wrong depth."""
     others = correlation - np.diag(correlation.diagonal())
     sums, squares = others @ weights, weights @ weights - weights**2
     if not (used := squares > 1e-12).any():

@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ... import _kernels
-from ..._counts.chunked import ChunkedMatrix
-from ..._counts.matrix import CountMatrix, Rows
-from ..._runtime.blas import one_blas_thread
-from ..._runtime.types import Array
-from ..._runtime.workers import Workers
-from .depth_error import FEWEST_CELLS
-from .design import Design
+from .... import _kernels
+from ...._counts.chunked import ChunkedMatrix
+from ...._counts.matrix import CountMatrix, Rows
+from ...._runtime.blas import one_blas_thread
+from ...._runtime.types import Array
+from ...._runtime.workers import Workers
+from ..design import Design
+from ..strata import WIDEST, depth_strata
+from .error import FEWEST_CELLS
 from .reference import N_CANDIDATES, Reference, drawn_cells, find_reference
-from .strata import WIDEST, depth_strata
 
 FEWEST_REFERENCE_GENES = 8
 """Fewer cannot outvote a single correlated pair among them."""
@@ -159,7 +159,7 @@ def _weigh(genes: Array, rows: Rows, groups: Array, depth: Array) -> Array:
 
 
 def _suspects(design: Design, surprise: Array, n_detected: Array) -> Array:
-    """Return the places of cells with far more surprising counts than their depth and batch have."""
+    """Return the places of cells with far more surprising counts than usual for their depth."""
     if np.count_nonzero(n_detected) < _FEWEST_GENES_FOR_ODDNESS:
         return np.empty(0, np.intp)
     order = np.argsort(design.depth, kind="stable")

@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ... import _kernels
-from ..._runtime.types import Array
+from .... import _kernels
+from ...._runtime.types import Array
 
 FEWEST_CELLS = 20
 """A gene that fewer cells carry has too skewed a t to fit, and gets the α of a typical gene."""
 _CUTS = (40.0, 13.0, 7.0, 4.7, 4.7)
-"""The biweight's reach in each round. It ends at 4.7 deviations, where it loses 5% of efficiency."""
+"""The biweight's reach in each round. It ends at 4.7 deviations, which costs 5% of efficiency."""
 
 
 class DepthError(NamedTuple):
@@ -34,7 +34,7 @@ class DepthError(NamedTuple):
     outside: Array
     """Flags the genes that are no reference genes."""
     doubt: Array
-    """The relative variance of c, for a gene that is too rare to fit: 1 / the cells that carry it."""
+    """The relative variance of c, for a gene too rare to fit: 1 / the cells that carry it."""
 
     @classmethod
     def none(cls, n_genes: int) -> "DepthError":

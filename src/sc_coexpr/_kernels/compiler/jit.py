@@ -16,7 +16,9 @@ from numba.core import caching, serialize
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_SOURCES = zlib.crc32(b"".join(f.read_bytes() for f in sorted(Path(__file__).parent.glob("*.py"))))
+_SOURCES = zlib.crc32(
+    b"".join(f.read_bytes() for f in sorted(Path(__file__).parents[1].rglob("*.py")))
+)
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
