@@ -1,5 +1,6 @@
 """How results are stored, and what the getters make of them."""
 
+from functools import partial
 from pathlib import Path
 
 import anndata as ad
@@ -105,6 +106,25 @@ def test_format_1_still_opens(key):
     found = scx.get.edges(saved, key=key, group="a/b" if key == "grouped" else None, max_padj=1)
     expected = expected.drop(columns="key").dropna(axis=1, how="all").reset_index(drop=True)
     pd.testing.assert_frame_equal(found, expected, check_dtype=False, check_like=True)
+
+
+def test_format_2_still_opens():
+    folder, names = Path(__file__).parents[1] / "saved", ["gene_1", "gene_2", "target"]
+    saved = ad.read_h5ad(folder / "format_2.h5ad")
+    read = partial(pd.read_csv, dtype=dict.fromkeys(names, str))
+
+    def assert_equal(found, expected):
+        expected = expected.dropna(axis=1, how="all").reset_index(drop=True)
+        assert found.to_dict("list").keys() == expected.to_dict("list").keys()
+        for name, values in expected.items():
+            assert found[name].tolist() == pytest.approx(values.tolist(), rel=1e-5)
+
+    for key, edges in read(folder / "format_2.csv").groupby("key"):
+        found = scx.get.edges(saved, key=key, max_padj=0.1 if key == "grouped" else 1)
+        assert_equal(found, edges.drop(columns="key"))
+    assert_equal(scx.get.modules(saved), read(folder / "format_2_modules.csv"))
+    matrix = pd.read_csv(folder / "format_2_matrix.csv", index_col=0)
+    np.testing.assert_allclose(scx.get.matrix(saved, key="grouped", group="c"), matrix, atol=1e-6)
 
 
 def test_getter_errors(adata):

@@ -47,9 +47,8 @@ def round_and_tally(
     """Round rows of `z` to multiples of `step`, and count their distinct pairs by evidence.
 
     That is the size in steps; or with `weighting`, its surprisal plus the pair's weight.
-    The last bin takes all beyond it.
-    The rows are those of `genes`, and a pair of two genes that have a row counts in
-    the later one's.
+    The last bin takes all beyond it. The rows are those of `genes`, and a pair of two genes that
+    have a row counts in the later one's.
     """
     bins = np.empty(z.shape[1], np.uint32)
     scale, last, every = np.float32(1 / step), np.float32(len(tally) - 1), has_row.all()

@@ -40,7 +40,7 @@ def shrink_pairs(
     """Replace the pairs' `shared` parts by their estimates, as `Shrinkage.estimate` defines them.
 
     `first` and `second` hold the two genes' noise sd, its step, 1 / sqrt(d) and slope: by row and
-    by column of a tile, or if `listed` both by column. `table` is laid out like the tally, and holds
+    by column of a tile, or if `listed` both by column. `table` is laid out as the tally, and holds
     the posterior mean of a rest t over 1 + |t|.
     """
     flat, one, size = table.ravel(), np.float32(1), shared.shape[1]
