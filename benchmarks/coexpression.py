@@ -1,9 +1,9 @@
 """Time and memory of `tl.coexpression`, beside whichever peers are installed.
 
-Usage: python benchmarks/coexpression.py DATA_FOLDER
+Usage: python benchmarks/coexpression.py DATA_FOLDER [SOURCE_FOLDER_OF_0.2.0]
 
-The peers are the CS-CORE authors' Python package (importable as CSCORE), and R's latentcor and
-pcaPP. R is timed on every 25th gene, and scaled up by the number of pairs.
+The peers are the CS-CORE authors' packages (CSCORE, in Python and in R), and R's
+latentcor and pcaPP. Those two are timed on every 25th gene, and scaled up by the number of pairs.
 """
 
 import contextlib
@@ -17,69 +17,90 @@ from pathlib import Path
 
 import anndata as ad
 import numpy as np
-from common import best_time, n_bytes, peak_bytes, r_time, show
-from scipy import sparse
+from common import best_time, in_release, n_bytes, peak_bytes, r_time, show
 
 import sc_coexpr as scx
 
-WORK = [
-    ("cscore", "calibrated", 1, 5000),
-    ("cscore", "calibrated", 10, 2000),
-    ("cscore", "shrink", 1, 5000),
-    ("cscore", "se", 1, 5000),
-    ("rank", "calibrated", 1, 5000),
-    ("rank", "original", 1, 5000),
+SIZES = [
+    ("pbmc3k", 2700, 5000),
+    ("kang_ifnb_2800", 2800, 5000),
+    ("velmeshev_asd", 3000, 5000),
+    ("pbmc3k", 27_000, 2000),
+    ("kang_ifnb_2800", 14_000, 2000),
+    ("velmeshev_asd", 18_000, 2000),
 ]
+"""Each data set's cells are cut or repeated to that number."""
 SETTINGS = [(m, f) for m in ("cscore", "rank") for f in ("calibrated", "original")]
 
 
-def peer_time(method, flavor, counts, depth):
-    if method == "cscore":
-        if not find_spec("CSCORE"):
-            return "CSCORE", np.nan
-        np.Inf = np.inf  # noqa: NPY201 - the package predates NumPy 2
-        from CSCORE import CSCORE_IRLS
+def python_cscore(counts, depth):
+    if not find_spec("CSCORE"):
+        return np.nan
+    np.Inf = np.inf  # noqa: NPY201 - the package predates NumPy 2
+    from CSCORE import CSCORE_IRLS
 
-        with contextlib.redirect_stdout(io.StringIO()), np.errstate(all="ignore"):
-            return "CSCORE", best_time(lambda: CSCORE_IRLS(counts, depth), 2)
-    shares = counts[:, ::25].toarray() / depth[:, None]
-    shares = shares[:, (shares == 0).any(axis=0)]
-    peer, call = (
-        ("pcaPP", "cor.fk(x)")
-        if flavor == "original"
-        else ("latentcor", "latentcor(x, types = 'tru', use.nearPD = FALSE)")
-    )
+    with contextlib.redirect_stdout(io.StringIO()), np.errstate(all="ignore"):
+        return best_time(lambda: CSCORE_IRLS(counts, depth), 1)
+
+
+def in_r(package, table, call):
     with tempfile.NamedTemporaryFile() as file:
-        np.savetxt(file.name, shares)
-        seconds = r_time(peer, f"x <- as.matrix(read.table('{file.name}'))", call)
-    return peer, seconds * np.prod(
-        (counts.shape[1] - np.r_[0, 1]) / (shares.shape[1] - np.r_[0, 1])
-    )
+        np.asarray(table, float).T.tofile(file.name)
+        setup = f"x <- matrix(readBin('{file.name}', 'double', {table.size}), {len(table)})"
+        return r_time(package, setup, call, repeats=1)
 
 
-def against_peers(counts, name, method, flavor, copies, n_genes):
-    adata = ad.AnnData(sparse.vstack([counts] * copies, format="csr"))
-    options = {flavor: True} if flavor in ("shrink", "se") else {"flavor": flavor}
+def network_call(adata, **options):
+    return lambda: (adata.varp.clear(), scx.tl.coexpression(adata, **options))
 
-    def call():
-        adata.varp.clear()
-        scx.tl.coexpression(adata, method, n_top_genes=n_genes, **options)
 
+def tested_counts(adata):
+    return adata.X[:, adata.var["coexpr_tested"].to_numpy()], adata.X.sum(axis=1).A1.astype(float)
+
+
+def against_cscore(counts, name, n_cells, n_genes, earlier):
+    adata = ad.AnnData(counts[np.arange(n_cells) % counts.shape[0]])
+    before = in_release(earlier, adata, {"n_top_genes": n_genes, "shrink": True})
+    rank = best_time(network_call(adata, method="rank", n_top_genes=n_genes), 3)
+    call = network_call(adata, n_top_genes=n_genes)
     seconds, peak = best_time(call), peak_bytes(call)[0]
-    result = sum(n_bytes(matrix) for matrix in adata.varp.values())
-    top = adata.X[:, adata.var["coexpr_tested"].to_numpy()]
-    peer, theirs = peer_time(method, flavor, top, adata.X.sum(axis=1).A1.astype(float))
+    top, depth = tested_counts(adata)
+    in_python = python_cscore(top, depth)
+    r_call = "CSCORE_IRLS_cpp(x[, -1], x[, 1])"
+    r = in_r("CSCORE", np.c_[depth, top.toarray()], r_call) if name == SIZES[0][0] else np.nan
     return {
-        "data": name,
-        "work": f"{method}, {flavor}, {adata.n_obs} x {n_genes}",
+        "data": f"{name}, {n_cells} x {n_genes}",
         "seconds": seconds,
-        "peer": peer,
-        "peer seconds": theirs,
-        "ratio": theirs / seconds,
+        "Python CSCORE, s": in_python,
+        "over ours": in_python / seconds,
+        "R CSCORE over ours": r / seconds,
+        "0.2.0 shrunk over ours": before / seconds,
+        "rank over CS-CORE": rank / seconds,
         "peak MB": peak / 1e6,
-        "input MB": n_bytes(adata.X) / 1e6,
-        "result MB": result / 1e6,
+        "result MB": sum(map(n_bytes, adata.varp.values())) / 1e6,
     }
+
+
+def against_rank_peers(counts):
+    adata = ad.AnnData(counts)
+    peers = {
+        "calibrated": ("latentcor", "latentcor(x, types = 'tru', use.nearPD = FALSE)"),
+        "original": ("pcaPP", "cor.fk(x)"),
+    }
+    for flavor, (peer, call) in peers.items():
+        seconds = best_time(network_call(adata, method="rank", flavor=flavor), 2)
+        top, depth = tested_counts(adata)
+        shares = top[:, ::25].toarray() / depth[:, None]
+        shares = shares[:, (shares == 0).any(axis=0)]
+        scale = np.prod((top.shape[1] - np.r_[0, 1]) / (shares.shape[1] - np.r_[0, 1]))
+        theirs = in_r(peer, shares, call) * scale
+        yield {
+            "flavor": flavor,
+            "s": seconds,
+            "peer": peer,
+            "peer s": theirs,
+            "ratio": theirs / seconds,
+        }
 
 
 def in_new_process(setup, statement, **environment):
@@ -117,9 +138,10 @@ def readers(counts):
     return [{"call": name, "seconds": best_time(call, 3)} for name, call in calls.items()]
 
 
-def main(folder):
-    data = {name: ad.read_h5ad(folder / f"{name}.h5ad").X for name in ("pbmc3k", "kang_ifnb_2800")}
-    show("Whole calls", [against_peers(x, n, *work) for work in WORK for n, x in data.items()])
+def main(folder, earlier=None):
+    data = {name: ad.read_h5ad(folder / f"{name}.h5ad").X for name, *_ in SIZES}
+    show("The default call", [against_cscore(data[size[0]], *size, earlier) for size in SIZES])
+    show("The rank estimator on pbmc3k", against_rank_peers(data["pbmc3k"]))
     show("Small and first calls", small_calls(data["pbmc3k"]))
     show("Reading a network of 5,000 genes", readers(data["pbmc3k"]))
     seconds = min(in_new_process("import anndata", "import sc_coexpr") for _ in range(3))
@@ -127,4 +149,4 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), *sys.argv[2:])

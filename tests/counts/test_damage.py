@@ -158,7 +158,10 @@ def test_arrays_that_are_opened_directly(counts, kind, tmp_path):
         for matrix in (ad.io.sparse_dataset(group["sparse"]), group["dense"]):
             adata = ad.AnnData(matrix)
             scx.tl.coexpression(adata, "rank")
-            assert_same(scx.get.matrix(adata), network(ad.AnnData(counts), "rank")[0])
+            expected = network(ad.AnnData(counts), "rank", shrink=None)[0]
+            assert_same(scx.get.matrix(adata), expected)
+            with pytest.raises(ValueError, match="cannot be copied"):
+                scx.tl.coexpression(adata, copy=True)
 
 
 def fail(block):
@@ -185,7 +188,8 @@ def test_on_a_cluster(tmp_path):
         for change in (lambda x: x[:300], lambda x: x[:, ::-1], lambda x: x.astype("f4")):
             adata = ad.AnnData(change(kept))
             scx.tl.coexpression(adata)
-            assert_same(scx.get.matrix(adata), network(ad.AnnData(change(counts)))[0])
+            expected = network(ad.AnnData(change(counts)), shrink=None)[0]
+            assert_same(scx.get.matrix(adata), expected)
         found, expected = ad.AnnData(kept), ad.AnnData(counts)
         for adata in (found, expected):
             scx.pp.thin_counts(adata, 0.5, rng=0)

@@ -213,7 +213,7 @@ def test_what_a_backed_object_cannot_do(cells, tmp_path):
 
 def test_the_original_rank_flavor_refuses_genes_that_cannot_fit(cells, monkeypatch):
     monkeypatch.setattr(_memory, "free_memory", lambda: 500_000)
-    with pytest.raises(MemoryError, match=f"original rank flavor on {cells.X.nnz:,} non-zeros"):
+    with pytest.raises(MemoryError, match=f"this flavor on {cells.X.nnz:,} non-zeros"):
         scx.tl.coexpression(chunked(cells, 300), "rank", flavor="original")
 
 
@@ -307,7 +307,8 @@ def test_every_reader_takes_an_object_that_was_opened_lazily(cells, tmp_path):
         plt.close("all")
         return [
             scx.get.edges(adata, key="cscore"),
-            scx.get.matrix(adata, "padj", key="rank", group="a"),
+            scx.get.matrix(adata, key="rank", group="a"),
+            scx.get.edges(adata, key="rank"),
             scx.get.matrix(adata, key="original"),
             scx.get.modules(adata),
             scx.tl.de_power(adata, null_fraction=0.5, effect_sd=2, **study),

@@ -295,6 +295,17 @@ def test_within_cannot_overwrite_a_column_of_the_result(small):
         changes(small, within="level")
 
 
+def test_two_types_own_modules_share_no_row(small):
+    rows = [(kind, "M1", gene) for kind in ("B", "NK/T") for gene in SETS["M1"]]
+    own = pd.DataFrame(rows, columns=["group", "source", "target"])
+    table = scx.tl.differential_modules(
+        small, "arm", modules=own, reference="ctrl", sample_key="donor", within="type"
+    )
+    [ax] = scx.pl.differential_modules(table[table["measure"] == "activity"])
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["B: M1", "NK/T: M1"]
+    plt.close("all")
+
+
 def test_the_plots_show_the_tables(small, tmp_path):
     options = {"modules": SETS, "reference": "ctrl", "sample_key": "donor", "within": "type"}
     table = scx.tl.differential_modules(small, "arm", **options)

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from anndata import AnnData
 
 import sc_coexpr as scx
 from sc_coexpr._anndata.read.gene_sets import read_gene_sets
@@ -59,3 +60,9 @@ def test_sets_that_the_data_lack_are_skipped_aloud(adata):
 def test_bad_gene_sets_are_refused(adata, modules, message):
     with pytest.raises(ValueError, match=message):
         read_gene_sets(adata, modules)
+
+
+def test_sets_of_another_species_are_told_by_their_case():
+    mouse = AnnData(np.ones((3, 4)), var=pd.DataFrame(index=["Actb", "Cd74", "Lyz2", "C3"]))
+    with pytest.raises(ValueError, match=r"'Actb'.*human and mouse"):
+        read_gene_sets(mouse, {"set": ["ACTB", "CD74", "C3"]})

@@ -135,10 +135,12 @@ def test_a_broken_cache_file_is_compiled_again(suffix, harm, tmp_path, monkeypat
 def test_kernels_for_a_cpu_with_few_registers(tmp_path):
     code = f"""
 import sc_coexpr as scx, numpy as np
-from sc_coexpr._kernels import vector
+from sc_coexpr._kernels.compiler import vector
 adata = scx.tl.coexpression(scx.datasets.pbmc(), "rank", copy=True)
 np.save({str(tmp_path / "generic.npy")!r}, [adata.varp["coexpr"], adata.varp["coexpr_z"]])
 print(vector.REGISTER_FLOATS)
 """
     assert python(code, NUMBA_CPU_NAME="generic") == "64"
-    assert_same(np.load(tmp_path / "generic.npy"), network(scx.datasets.pbmc(), "rank"))
+    assert_same(
+        np.load(tmp_path / "generic.npy"), network(scx.datasets.pbmc(), "rank", shrink=None)
+    )

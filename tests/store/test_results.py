@@ -115,9 +115,10 @@ def test_format_2_still_opens():
 
     def assert_equal(found, expected):
         expected = expected.dropna(axis=1, how="all").reset_index(drop=True)
-        assert found.to_dict("list").keys() == expected.to_dict("list").keys()
-        for name, values in expected.items():
-            assert found[name].tolist() == pytest.approx(values.tolist(), rel=1e-5)
+        labels = dict.fromkeys(expected.select_dtypes(exclude="number"), object)
+        pd.testing.assert_frame_equal(
+            found.astype(labels), expected.astype(labels), check_dtype=False, check_like=True
+        )
 
     for key, edges in read(folder / "format_2.csv").groupby("key"):
         found = scx.get.edges(saved, key=key, max_padj=0.1 if key == "grouped" else 1)

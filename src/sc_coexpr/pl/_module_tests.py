@@ -34,7 +34,8 @@ def differential_modules(
     """Show the change of each module in each cell type, and mark what is significant.
 
     A single comparison is drawn as points with one standard error on each side. Several are a
-    coloured grid, in which what is not significant is faded.
+    coloured grid, in which what is not significant is faded. Modules that each cell type has of
+    its own get a row each.
 
     Parameters
     ----------
@@ -75,6 +76,9 @@ def differential_modules(
         require("measure", measure, measures)
         measures, table = [measure], table[table["measure"] == measure]
     within = list(table.columns[: table.columns.get_loc("module")])
+    if table.attrs.get("own_modules"):
+        titles = zip(_titles(table, within), table["module"], strict=True)
+        table, within = table.assign(module=[f"{group}: {name}" for group, name in titles]), []
     chart = _Chart(
         table, [*within, *["level"] * (table["level"].nunique() > 1)], n_modules, max_padj
     )
@@ -121,6 +125,10 @@ def module_preservation(
     return own
 
 
+def _titles(table: pd.DataFrame, columns: list[str]) -> list[str]:
+    return [", ".join(title_of(label_of(v)) for v in own) for own in table[columns].to_numpy()]
+
+
 class _Chart:
     """The `rows` of a table that are drawn, each with its place `x` and `y`."""
 
@@ -132,8 +140,7 @@ class _Chart:
         least = table.groupby("module", sort=False, observed=True)["pvalue"].min().fillna(2)
         modules = least.index[least.rank(method="first") <= n_modules]
         rows, self._level = table[table["module"].isin(modules)], f"padj ≤ {max_padj:g}"
-        titles = [", ".join(title_of(label_of(v)) for v in own) for own in rows[across].to_numpy()]
-        x, columns = pd.factorize(pd.Index(titles))
+        x, columns = pd.factorize(pd.Index(_titles(rows, across)))
         self.rows = rows.assign(
             x=x, y=modules.get_indexer(rows["module"]), passes=rows["padj"] <= max_padj
         )

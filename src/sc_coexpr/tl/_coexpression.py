@@ -79,9 +79,9 @@ def coexpression(
         Cells by genes, with raw counts in `X`, in `layer` or in `.raw`.
     method
         ``"cscore"`` (Su et al. 2023) estimates the Pearson correlation of the underlying
-        expression, and is the choice for UMI counts. ``"rank"`` (after Yoon et al. 2020) maps
-        Kendall's tau to a latent correlation. It assumes no count model, so it suits read counts
-        too, but counting noise draws it toward 0 for weakly expressed genes.
+        expression, and is the choice for UMI counts. ``"rank"`` (after Yoon et al. 2020) asks
+        whether a cell that ranks high for one gene ranks high for the other. It assumes no count
+        model, so it suits read counts too, but counting noise draws it toward 0 for weak genes.
     layer
         The layer that holds the counts; by default, `X`.
     use_raw
@@ -117,14 +117,14 @@ def coexpression(
         leave out cells that are like no others. False uses the cells and depths as they are given,
         as the original flavor always does.
     shrink
-        Whether the estimates are empirical-Bayes ones, which a few odd cells cannot move. By
-        default they are, but for the original flavor. True also keeps the plain estimates beside
-        them. The p-values do not depend on it.
+        Whether to pull each estimate toward what the genes' other correlations suggest, so that a
+        few odd cells cannot move it. That is the default, but for the original flavor. True also
+        keeps the plain estimates beside them. The p-values do not depend on it.
     se
         Also compute the plain estimates and their standard errors. For ``"cscore"`` only.
     store
-        ``"all"`` pairs, or ``"edges"``: the pairs up to a false discovery rate of 10%, and the
-        factors that give the shrunk estimate of the rest. By default it is ``"edges"`` for shrunk
+        ``"all"`` pairs, or ``"edges"``: the pairs up to a false discovery rate of 10%, and a
+        summary that gives the shrunk estimate of the rest. By default it is ``"edges"`` for shrunk
         networks by group, and where all pairs would not fit in memory. Targets keep all.
     key_added
         The name of the result.

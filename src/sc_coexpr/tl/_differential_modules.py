@@ -66,7 +66,8 @@ def differential_modules(
     of activity, or a difference of mean correlation; for a trait, it is per unit. Then come its
     `se`, `pvalue`, and `padj`, adjusted over all the rows of that measure. `n_genes` counts the
     genes that were used. Coherence leaves out those that are nearly off on either side, and is NaN
-    without two.
+    without two. Modules that were found by group are each tested in their own group, so one
+    group's M1 is not another's.
 
     Examples
     --------
@@ -124,4 +125,5 @@ def differential_modules(
     table = pd.concat(tables, ignore_index=True)
     table["padj"] = table.groupby("measure")["pvalue"].transform(lambda p: adjusted(p.to_numpy()))
     table["n_genes"] = table.pop("n_genes")
+    table.attrs["own_modules"] = are_own
     return table

@@ -93,7 +93,7 @@ class NullSource:
         if n_genes > len(genes):
             raise ValueError(
                 f"n_genes={n_genes} is too many: the most is {len(genes)}, the allowed genes that "
-                f"are detected in at least {min_detected:.4g} of the samples (min_detected)."
+                f"are detected in at least {min_detected:.2%} of the cells (min_detected)."
             )
         n_rows = 2 * n_per_group
         if self._donors is not None:

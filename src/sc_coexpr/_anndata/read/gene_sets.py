@@ -99,7 +99,15 @@ def _columns_by_name(adata: AnnData, wanted: pd.Series) -> pd.DataFrame:
     targets = np.concatenate([np.asarray(each, object) for each in spellings])
     columns = np.tile(np.arange(len(names)), len(spellings))
     known = pd.DataFrame({"target": pd.Series(targets, dtype=object), "column": columns})
-    if not (found := known["target"].isin(wanted)).any():
+    found = known["target"].isin(wanted)
+    in_any_case = known["target"].astype(str).str.upper().isin(wanted.astype(str).str.upper())
+    if in_any_case.sum() > 2 * found.sum():
+        raise ValueError(
+            f"The sets write genes such as {listing(known['target'][in_any_case & ~found][:3])} "
+            "in another case, as human and mouse symbols differ. Use the sets of your species, "
+            "or change their case."
+        )
+    if not found.any():
         raise _none_found(adata, wanted)
     return known[found].drop_duplicates()
 

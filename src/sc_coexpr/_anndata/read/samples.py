@@ -102,7 +102,7 @@ class SampleColumns:
         firsts = np.array([own[0] for own in kept], np.intp)
         return (
             Samples(kept, self.donors.codes[firsts].astype(np.intp), self.conditions[firsts]),
-            [f"{self.title(own[0], group)} ({len(own)} cells)" for own in small],
+            [f"{self.title(own[0], group)} ({len(own)})" for own in small],
         )
 
 
@@ -192,8 +192,8 @@ class Study(SampleColumns):
     def _require_donors(self, donors: Array, least: int, where: str) -> None:
         if (n_donors := len(np.unique(donors))) < least:
             raise TooFewError(
-                f"Too little replication: {where}, {n_donors} values of {self.sample_key!r} have "
-                f"at least {MIN_CELLS} cells, and {least} must. Cells of one donor are not "
+                f"Too little replication: {where}, {least} values of {self.sample_key!r} must have "
+                f"{MIN_CELLS} cells or more, and only {n_donors} did. Cells of one donor are not "
                 "replicates, so a change could not be told from a difference between donors."
             )
 

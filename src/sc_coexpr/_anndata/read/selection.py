@@ -66,7 +66,7 @@ def cells_with_depth(
     kept = cells[depth[cells] > 0]
     if len(kept) < MIN_CELLS:
         raise TooFewError(
-            f"Too few cells: {len(kept)} have a depth above 0, and at least {MIN_CELLS} must."
+            f"Too few cells: {len(kept)} with a depth above 0, where {MIN_CELLS} are needed."
         )
     if n_empty := len(cells) - len(kept):
         action = "Kept, as all zeros," if keep_empty else "Left out"
