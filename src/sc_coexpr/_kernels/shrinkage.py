@@ -3,8 +3,9 @@
 import numpy as np
 
 from .._runtime.types import Array
-from . import SIZE_BEND, SIZE_BINS
+from . import LANES, SIZE_BEND, SIZE_BINS
 from .compiler.jit import helper, kernel
+from .compiler.vector import add_scaled, load, store, zeros
 
 
 @helper
@@ -73,3 +74,34 @@ def shrink_pairs(
             m = (shared[j, k] + (one + abs(t[k])) * along[k] * own[0, k]) * own[2, k]
             m = min(max(m, -one), one)
             shared[j, k] = m * (m + own[3, k] * (one - m))
+
+
+@kernel
+def fit_mixtures(likelihood: Array, counts: Array, prior: Array, steps: int, out: Array) -> None:
+    """Take `steps` of EM from the weights in `out`, as `mixture_weights` describes."""
+    n_cases = likelihood.shape[2]
+    shares, lanes = np.empty(n_cases, np.float32), np.empty(LANES, np.float32)
+    for mixture in range(len(out)):
+        weights = out[mixture]
+        for _ in range(steps):
+            for i in range(n_cases):
+                shares[i] = 0
+            for c in range(len(weights)):
+                own, weight = likelihood[mixture, c], weights[c]
+                for i in range(n_cases):
+                    shares[i] += weight * own[i]
+            for i in range(n_cases):
+                shares[i] = counts[i] / shares[i]
+            total = np.float32(0)
+            for c in range(len(weights)):
+                own, sums = likelihood[mixture, c], zeros(np.float32, LANES)
+                for i in range(0, n_cases, LANES):
+                    sums = add_scaled(sums, load(shares, i, LANES), load(own, i, LANES))
+                store(lanes, 0, sums)
+                claimed = np.float32(0)
+                for k in range(LANES):
+                    claimed += lanes[k]
+                weights[c] = weights[c] * claimed + prior[c]
+                total += weights[c]
+            for c in range(len(weights)):
+                weights[c] /= total

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_ndtr
 
+from ... import _kernels
+from ..._kernels import LANES
 from ..._runtime.types import Array
 from ..._runtime.workers import Workers, spans
 from .spectrum import leading_subspace
@@ -47,23 +49,25 @@ class Support(NamedTuple):
         return 1 + _FEW_CELLS / np.maximum(self.carrying, 1)
 
 
-def mixture_weights(likelihood: Array, counts: Array, prior: Array, steps: int) -> Array:
+def mixture_weights(likelihood: Array, counts: Array | int, prior: Array, steps: int) -> Array:
     """Return the weights of mixtures, by EM, with `prior` pseudo-counts for the components.
 
-    `likelihood` is ``[..., component, case]``, and there are `counts` of each case.
+    `likelihood` is ``[mixture, component, case]``, and there are `counts` of each case.
     """
-    weights = np.full((*likelihood.shape[:-2], 1, len(prior)), 1 / len(prior), likelihood.dtype)
-    for _ in range(steps):
-        shares = counts / (weights @ likelihood)
-        weights = weights * (shares @ likelihood.swapaxes(-1, -2)) + prior.astype(weights.dtype)
-        weights /= weights.sum(axis=-1, keepdims=True)
+    n_cases = likelihood.shape[2]
+    padded = np.ones((*likelihood.shape[:2], -(-n_cases // LANES) * LANES), np.float32)
+    np.maximum(likelihood, 1e-18, out=padded[:, :, :n_cases])
+    numbers = np.zeros(padded.shape[2], np.float32)
+    numbers[:n_cases] = counts
+    weights = np.full(padded.shape[:2], 1 / len(prior), np.float32)
+    _kernels.shrinkage.fit_mixtures(padded, numbers, prior.astype(np.float32), steps, weights)
     return weights
 
 
 def _varimax(loadings: Array) -> Array:
     """Return the rotation that gives each gene its loadings on as few factors as it can."""
     rotation = np.eye(loadings.shape[1])
-    for _ in range(20):
+    for _ in range(12):
         turned = loadings @ rotation
         squares = turned * turned
         left, _, right = np.linalg.svd(loadings.T @ (turned * (squares - squares.mean(axis=0))))
@@ -101,9 +105,9 @@ def _posterior(seen: Array, noise: Array, d: Array, log_sd: Array) -> Array:
     bounds = (len(d) / 3.0 ** np.arange(n_classes - 1, 0, -1)).astype(int)
     for start, stop in pairwise([0, *bounds, len(d)]):
         own, pseudo = posterior[:, :, start:stop], np.full(len(_MEANS), 0.02)
-        some = np.ascontiguousarray(own[:, :, :: -(-(stop - start) // _MOST_FITTED)])
+        some = own[:, :, :: -(-(stop - start) // _MOST_FITTED)]
         pseudo[0] += _NULL_PSEUDO_SHARE * some.shape[2]
-        own *= mixture_weights(some, np.ones(1, np.float32), pseudo, 30).swapaxes(1, 2)
+        own *= mixture_weights(some, 1, pseudo, 30)[:, :, None]
     posterior /= posterior.sum(axis=1, keepdims=True)
     each = means + slope * pull
     rho, square, pull = ((posterior * x).sum(axis=1) for x in (each, each * each + spread, pull))
@@ -127,7 +131,8 @@ def shared_loadings(
     ranked = np.argsort(-(reliability / doubt)[: correlation.shape[1]], kind="stable")
     signal = np.cumsum((reliability / doubt)[ranked]) ** 2 / np.arange(1, len(ranked) + 1)
     used = np.sort(ranked[: max(int(signal.argmax()) + 1, int(n_cells / 2))])
-    correlation, n_leading = correlation[:, used], len(used)
+    if (n_leading := len(used)) < correlation.shape[1]:
+        correlation = correlation.take(used, axis=1)
     block_size = 32 if n_cells < 5000 and n_leading > 320 else 64
     basis, projected = leading_subspace(correlation[used], reliability[used], block_size)
     gamma, shared = n_leading / n_cells, np.zeros(n_leading, np.float32)
@@ -135,6 +140,11 @@ def shared_loadings(
     for _ in range(2):
         # The diagonal should be the noise's 1 plus what the factors explain.
         values, vectors = np.linalg.eigh((projected + basis.T * shared @ basis).astype(np.float64))
+        if not shared.any() and len(values) > 2 * _MOST_FACTORS:
+            # That moves the factors little, so the second round needs only the upper half.
+            values, top = values[len(values) // 2 :], vectors[:, len(values) // 2 :]
+            basis, projected = basis @ top.astype(np.float32), np.diag(values)
+            vectors = np.eye(len(values))
         kept = np.flatnonzero(values > (1 + np.sqrt(gamma)) ** 2 * (1 + 1e-6))[-_MOST_FACTORS:]
         values, vectors = values[kept], vectors[:, kept]
         theta = (values + 1 - gamma + np.sqrt((values + 1 - gamma) ** 2 - 4 * values)) / 2 - 1

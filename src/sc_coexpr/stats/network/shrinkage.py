@@ -56,7 +56,8 @@ def _rest_means(tally: Array, least_sd: float) -> Array:
     likelihood = softmax(log_side - (t**2 / variance + np.log(variance)) / 2, axis=2)
     means = slant * (x + np.exp(-(x**2) / 2 - log_side) / np.sqrt(2 * np.pi))
     prior = np.where(_REST_SDS == 0, 1, 0.005)
-    posterior = likelihood * mixture_weights(likelihood[tally > 0].T, tally[tally > 0], prior, 200)
+    seen = tally > 0
+    posterior = likelihood * mixture_weights(likelihood[seen].T[None], tally[seen], prior, 200)
     mean = (posterior * means).sum(axis=2) / posterior.sum(axis=2)
     return (mean / (1 + np.abs(t[:, 0]))).astype(np.float32)
 

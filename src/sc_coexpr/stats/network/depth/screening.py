@@ -139,7 +139,7 @@ def _references(
         design, own = designs[k], places[k]
         covariates = design.covariates and design.covariates.take(own)
         return find_reference(
-            rows.to_csr().astype(np.float32).toarray(),
+            rows.to_csr().toarray().astype(np.float32, copy=False),
             design.depth[own],
             covariates,
             is_row_sums=is_row_sums,
