@@ -11,7 +11,7 @@ import re
 import sys
 import tempfile
 import time
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import anndata as ad
@@ -103,20 +103,58 @@ def calls(adata, scratch):
     estimate = cache(lambda: scx.get.matrix(after(network(n_top_genes=1000))()))
     r = np.random.default_rng(0).uniform(-0.9, 0.9, (3, 10 * adata.n_obs))
     tau, gene = cache(lambda: scx.stats.bridge_tt(*r)), cache(lambda: estimate().index[0])
+    by_type = after(network(groupby="type", n_top_genes=2000), scx.tl.gene_modules)
+    sets = cache(lambda: scx.get.modules(modules()))
+    pilot = after(network(n_top_genes=200), partial(scx.pp.fit_gamma_params, sample_key="donor"))
+
+    def changes():
+        design = {"reference": 0, "sample_key": "donor"}
+        return scx.tl.differential_modules(adata, "arm", modules=sets(), **design)
+
+    def preserved():
+        return scx.tl.module_preservation(adata, sets(), groupby="type", rng=0)
+
+    def by_sample():
+        return scx.tl.sample_coexpression(adata, "donor", modules=sets())
+
+    def planned():
+        return scx.tl.coexpression_power(adata, n_cells=[500, 5000], rng=0)
+
+    tables, plan = cache(lambda: (changes(), preserved(), by_sample())), cache(planned)
     return {
         "tl.coexpression": network(),
         "rank": network(method="rank"),
-        "shrink": network(shrink=True),
         "se": network(se=True),
         "original": network(flavor="original"),
         "original rank, 300 genes": network(method="rank", flavor="original", n_top_genes=300),
         "groupby": network(groupby="type"),
         "covariates": network(covariates=["donor", "age"]),
         "targets": lambda: network(targets=gene())(),
-        "robust depth": network(depth="robust"),
+        "edges only": network(store="edges"),
         "tl.differential_coexpression": lambda: scx.tl.differential_coexpression(
             fresh(), "arm", reference=0, sample_key="donor"
         ),
+        "tl.differential_modules": changes,
+        "tl.module_preservation": preserved,
+        "tl.sample_coexpression": by_sample,
+        "tl.consensus_modules": lambda: scx.tl.consensus_modules(grouped()),
+        "tl.score_modules": lambda: scx.tl.score_modules(fresh(), sets()),
+        **{
+            f"get.{name}": lambda name=name: getattr(scx.get, name)(by_type())
+            for name in ("genes", "module_scores", "module_summary", "module_overlap")
+        },
+        "get.graph": lambda: scx.get.graph(modules()),
+        **{
+            f"pl.{name}": drawn(lambda name=name: getattr(scx.pl, name)(by_type()))
+            for name in ("module_hubs", "module_scores", "module_overlap")
+        },
+        "pl.differential_modules": drawn(lambda: scx.pl.differential_modules(tables()[0])),
+        "pl.module_preservation": drawn(lambda: scx.pl.module_preservation(tables()[1])),
+        "pl.sample_coexpression": drawn(lambda: scx.pl.sample_coexpression(tables()[2], "M1")),
+        "tl.simulate_cohort": lambda: scx.tl.simulate_cohort(pilot(), 5, adata.n_obs // 10, rng=0),
+        "tl.coexpression_power": planned,
+        "pl.coexpression_power": drawn(lambda: scx.pl.coexpression_power(plan())),
+        "stats.score_test": lambda: scx.stats.score_test(adata.X, injected().obsm["de_design"]),
         "tl.gene_modules": lambda: scx.tl.gene_modules(tested()),
         "get.matrix": lambda: scx.get.matrix(tested(), "padj"),
         "get.edges": lambda: scx.get.edges(tested()),

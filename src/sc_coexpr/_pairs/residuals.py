@@ -182,6 +182,7 @@ def multiply_residuals(
             room = Split.empty(len(own.first_node), block)
             for each in sums:
                 each.add(own, by_node, room, workers)
+            del room  # or it would stand beside the next block's
         return sums
 
     return cells.add_up(add, workers, "summing pairs", *per_cell)

@@ -34,7 +34,7 @@ _CROWDED = 0.04
 
 
 class _Kept(NamedTuple):
-    """Some pairs: their places among the tested genes, and their values by matrix."""
+    """Some pairs: their places among the tested genes, the lower first, and their values by matrix."""
 
     first: Array
     second: Array
@@ -106,7 +106,19 @@ class _Sieve:
         else:
             listed = PairList(*(each[kept] for each in listed))
         first, second = (each.astype(np.int32) for each in listed.ends(self._places))
-        return _Kept(first, second, {n: each[kept] for n, each in values.items()}, departs[kept])
+        ends = np.minimum(first, second), np.maximum(first, second)
+        return _Kept(*ends, {name: each[kept] for name, each in values.items()}, departs[kept])
+
+    def evidence(self, kept: _Kept) -> Array:
+        """Return the evidence of pairs that were kept."""
+        weights = self._finish.weights
+        ends = [] if weights is None else [weights[kept.first], weights[kept.second]]
+        return evidence_of(kept.values["z"], *ends)
+
+    def tally(self, kept: _Kept) -> tuple[Array, Array]:
+        """Return the distinct values of the evidence that reach the floor, and their counts."""
+        evidence = self.evidence(kept)
+        return np.unique(evidence[evidence >= self.floor], return_counts=True)
 
 
 def finish_edges(
@@ -130,23 +142,25 @@ def finish_edges(
                 finish.use(add_up(stripe))
             found += workers.map(sieve, stripe.tiles(_SIDE), "finishing pairs")
             is_added = len(stripes) == 1
-        first, second = (np.concatenate([each[end] for each in found]) for end in (0, 1))
-        z = np.concatenate([each.values["z"] for each in found])
-        own_weights = [] if weights is None else [weights[first], weights[second]]
-        evidence = evidence_of(z, *own_weights)
-        evidence = evidence[evidence >= sieve.floor]
+        tallies = workers.map(sieve.tally, found)
+        evidence, places = np.unique(np.concatenate([t[0] for t in tallies]), return_inverse=True)
+        counts = np.bincount(places, np.concatenate([t[1] for t in tallies])).astype(np.int64)
         # The floor was low enough if pairs at the floor are no edges.
         at_floor = to_pvalue(np.array(sieve.floor), weighted=weighted) * n_pairs
-        if sieve.floor <= 0 or at_floor > KEPT_FDR * len(evidence):
+        if sieve.floor <= 0 or at_floor > KEPT_FDR * counts.sum():
             break
         sieve.floor = max(sieve.floor - 1, 0)
-    fdr = FdrTable.from_tally(*np.unique(evidence, return_counts=True), n_pairs, weighted=weighted)
-    is_edge = fdr.adjust(z, *own_weights) <= KEPT_FDR
-    ends, matrices = (np.minimum(first, second), np.maximum(first, second)), {}
+    finish.release()
+    fdr = FdrTable.from_tally(evidence, counts, n_pairs, weighted=weighted)
+    least, matrices = fdr.least(KEPT_FDR), {}
+    are_edges = workers.map(lambda each: sieve.evidence(each) >= least, found)
     for name in dict.fromkeys(["estimate", "z", *found[0].values]):
-        kept = is_edge | (np.concatenate([each.departs for each in found]) & (name == "estimate"))
-        values = np.concatenate([each.values.pop(name) for each in found])[kept]
-        matrices[name] = sparse.coo_matrix((values, (ends[0][kept], ends[1][kept])), (n_genes,) * 2)
+        pieces = []
+        for each, is_edge in zip(found, are_edges, strict=True):
+            kept = is_edge | each.departs if name == "estimate" else is_edge
+            pieces.append((each.values.pop(name)[kept], each.first[kept], each.second[kept]))
+        values, first, second = map(np.concatenate, zip(*pieces, strict=True))
+        matrices[name] = sparse.coo_matrix((values, (first, second)), (n_genes,) * 2)
     plain = matrices.get("unshrunk", matrices["estimate"])
     n_clipped = int(np.sum(np.abs(plain.data) == 1)) * options.keeps_plain
     return finish.network(matrices, fdr.up_to(KEPT_FDR), n_clipped)

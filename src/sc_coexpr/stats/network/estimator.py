@@ -96,11 +96,10 @@ def estimate_networks(
     arranged = arrange(matrix, wanted, n_entries, workers, ordered=ordered)
     tasks = list(zip(arranged, designs, strict=True))
     # Much of a small network's work is on one thread, so many small ones go side by side.
-    if len(tasks) > workers.n_jobs and all(
-        c.is_one_part and c.n_cells < _FEW_CELLS for c in arranged
-    ):
+    are_small = all(cells.is_one_part and cells.n_cells < _FEW_CELLS for cells in arranged)
+    if are_small and len(tasks) > 2 * workers.n_jobs:
         alone = partial(run_single_threaded, estimate_network, recipe)
-        yield from workers.stream(lambda task: alone(*task, options), tasks, "groups")
+        yield from workers.map(lambda task: alone(*task, options), tasks, "groups")
         return
     for done, (cells, design) in enumerate(tasks, 1):
         yield estimate_network(recipe, cells, design, options, workers)
