@@ -2,7 +2,8 @@
 
 Usage: python benchmarks/scale.py DATA_FOLDER SCRATCH_FOLDER
 
-Each run is a process of its own, so that its peak resident memory can be read. Linux only.
+Each run is a process of its own, so that its peak resident memory can be read. Linux only. The
+depth is the row sums.
 """
 
 import json
@@ -14,7 +15,7 @@ from pathlib import Path
 
 import anndata as ad
 import numpy as np
-from common import n_bytes, peak_bytes, show
+from common import show
 
 import sc_coexpr as scx
 
@@ -33,9 +34,14 @@ def measure(path, place, options):
             "backed": lambda path: ad.read_h5ad(path, backed="r"),
         }.get(place, ad.experimental.read_lazy)
         call = scx.tl.differential_coexpression if "reference" in options else scx.tl.coexpression
-        call(read(Path(path).with_stem(str(SIZES[0]))), key_added="coexpr", **options)
+        call(
+            read(Path(path).with_stem(str(SIZES[0]))),
+            key_added="coexpr",
+            depth="row_sums",
+            **options,
+        )
         adata, start = read(path), time.perf_counter()
-        call(adata, key_added="coexpr", **options)
+        call(adata, key_added="coexpr", depth="row_sums", **options)
         seconds = time.perf_counter() - start
     status = Path("/proc/self/status").read_text().split()
     np.save(Path(path).with_name(f"{place}.npy"), adata.varp["coexpr"])
@@ -52,7 +58,7 @@ def run(path, place, **options):
 
 def float64_error(adata):
     """Return how far a few genes' estimates are from sums taken in double precision."""
-    scx.tl.coexpression(adata, mask_var=adata.var_names[::170])
+    scx.tl.coexpression(adata, mask_var=adata.var_names[::170], shrink=False, correct_depth=False)
     counts = adata.X[:, adata.var["coexpr_tested"].to_numpy()].toarray().astype(float)
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
     import naive
@@ -62,24 +68,9 @@ def float64_error(adata):
     return np.abs(scx.get.matrix(adata).to_numpy() - expected).max()
 
 
-def all_genes(real):
-    """Simulate 20,000 genes by repeating the 10,000 strongest, and test all pairs."""
-    genes = np.tile(np.argsort(-real.var["gamma_mean"].to_numpy())[:10_000], 2)
-    fit = ad.AnnData(obs=real.obs, var=real.var.iloc[genes].reset_index().rename(index=str))
-    cells = scx.tl.simulate_copula(fit, 10_000, correlation=None, rng=0)
-    for method in ("cscore", "rank"):
-        scx.tl.coexpression(cells, method, n_top_genes=500)  # compiles
-        cells.varp.clear()
-        start = time.perf_counter()
-        peak, _ = peak_bytes(lambda m=method: scx.tl.coexpression(cells, m, n_top_genes=None))
-        size = sum(map(n_bytes, cells.varp.values()))
-        yield {"method": method, "s": time.perf_counter() - start, "peak / result": peak / size}
-
-
 def main(folder, scratch):
     real = ad.read_h5ad(folder / "pbmc3k.h5ad")
     scx.pp.fit_gamma_params(real)
-    show("20,000 genes of 10,000 cells", all_genes(real))
     scx.tl.coexpression(real, n_top_genes=300)
     top = real.var_names[np.argsort(-real.var["gamma_mean"].to_numpy())[:2000]]
     paths = [scratch / f"{n_cells}.h5ad" for n_cells in SIZES]
@@ -94,18 +85,13 @@ def main(folder, scratch):
                 cells.write_h5ad(scratch / "gzip.h5ad", compression="gzip")
             print(f"{path.stem} cells: {float64_error(cells):.2g} from float64", flush=True)
             del cells
-    for method in ("cscore", "rank"):
-        show(
-            method,
-            [run(path, place, method=method) for path in paths for place in ("memory", "backed")],
-        )
-    both = "memory", "backed"
-    show("gzip", [run(scratch / "gzip.h5ad", place, method="cscore") for place in both])
+    both, everywhere = ("memory", "backed"), ("memory", "backed", "lazy", "2 workers")
+    show("CS-CORE", [run(path, place, method="cscore") for path in paths[:2] for place in both])
+    show("CS-CORE", [run(paths[2], place, method="cscore") for place in everywhere])
     designs = {"covariates": "donor"}, {"groupby": "arm", "reference": "0", "sample_key": "donor"}
-    show("designs", [run(paths[-1], place, **each) for each in designs for place in both])
-    places = ("memory", "lazy", "1 workers", "2 workers")
-    show("read_lazy", [run(paths[-1], place, method="cscore") for place in places])
-    show("read_lazy, rank", [run(paths[-1], place, method="rank") for place in places])
+    calls = {"method": "rank"}, *designs
+    show("Other calls", [run(paths[1], place, **each) for each in calls for place in both])
+    show("gzip", [run(scratch / "gzip.h5ad", place, method="cscore") for place in both])
 
 
 if __name__ == "__main__":

@@ -238,13 +238,13 @@ def only_from_the_cluster(parts, add_up=_runners.add_up):
 
 
 def die_on_a_later_read(block, folder):
-    """Kill the worker that reads a block for the 25th time, which is in the third pass."""
+    """Kill the worker that reads a block for the 8th time, when it holds copies of others."""
     for number in range(1000):
         try:
             (folder / str(number)).touch(exist_ok=False)
         except FileExistsError:
             continue
-        if number == 24:
+        if number == 7:
             os.kill(os.getpid(), signal.SIGKILL)
         break
     return block

@@ -9,15 +9,8 @@ from scipy import sparse
 from .._runtime.types import Array, Matrix
 from .._runtime.workers import Workers, run_single_threaded
 from .matrix import Block, CountMatrix
-from .runners import Copier
 from .sources import open_chunks
 from .tasks import Task, lazy_matrix
-
-
-def _check(chunk: CountMatrix, copy: Copier | None) -> tuple[Array, bool, Task[CountMatrix] | None]:
-    """Return what `CountMatrix.sum_rows` does, and the task that reads any working copy."""
-    sums, valid = run_single_threaded(chunk.sum_rows)
-    return sums, valid, copy(chunk) if copy and valid else None
 
 
 class ChunkedMatrix:
@@ -59,11 +52,8 @@ class ChunkedMatrix:
 
         This is the first pass. If the source is slow, it leaves a working copy for the others.
         """
-        sums, copy = np.zeros(self.n_cells), self.runner.copier(workers) if self._slow else None
-        tasks = [chunk.then(_check, copy) for chunk in self._chunks]
-        for k, (own, valid, copied) in enumerate(
-            self.runner.results(tasks, workers, "checking counts")
-        ):
+        sums, checked = np.zeros(self.n_cells), self.runner.check(self._chunks, self._slow, workers)
+        for k, (own, valid, copied) in enumerate(checked):
             if not valid:
                 self.faulty_chunk = k
                 return sums, False

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .._runtime.memory import free_memory
 from .._runtime.types import Array
 from .._runtime.workers import Result, Workers, run_single_threaded, spans
 from .damage import reading
@@ -16,7 +17,8 @@ from .spill import Packed, Piece, Spill, join, merge
 from .sums import Sums, add_up
 from .tasks import FromDask, Task
 
-Copier = Callable[[CountMatrix], Task[CountMatrix] | None]
+Checked = tuple[Array, bool, Task[CountMatrix] | None]
+"""What `CountMatrix.sum_rows` returns for a chunk, and the task that reads any working copy."""
 
 _SUMS_PER_TASK = 4
 """Sums that one task on a cluster adds together. It holds all of them in memory at once."""
@@ -44,12 +46,17 @@ class Runner:
         loaded = self.results(tasks, workers, label)
         return add_up(function(part, workers.quietly(), *per_cell) for part, *per_cell in loaded)
 
-    def copier(self, workers: Workers) -> Copier:
-        """Return a function that copies a chunk if there is room, and says how to read it back."""
-        spill = Spill(workers)
-        return lambda chunk: (
-            spill.put(Packed.of([chunk.as_csr()])).then(Packed.unpack) if spill.has_room else None
-        )
+    def check(
+        self, chunks: Sequence[Task[CountMatrix]], copy: bool, workers: Workers
+    ) -> Iterator[Checked]:
+        """Check each chunk, and with `copy` keep it for later passes, as long as there is room."""
+        spill = Spill(workers) if copy else None
+
+        def check(chunk: CountMatrix) -> Checked:
+            sums, valid, packed = _check(chunk, spill is not None and spill.has_room)
+            return sums, valid, spill.put(packed).then(Packed.unpack) if spill and packed else None
+
+        return self.results([chunk.then(check) for chunk in chunks], workers, "checking counts")
 
     def regroup(
         self, pieces: Sequence[Task[Piece]], bands: Sequence[slice], workers: Workers
@@ -64,7 +71,7 @@ class Runner:
 
 
 class _ClusterRunner(Runner):
-    """Runs tasks on a client's workers, which also keep the bands. Only sums come back."""
+    """Runs tasks on a client's workers, which keep the copies and bands. Only sums come back."""
 
     def __init__(self, client: Any) -> None:
         self._client = client
@@ -94,8 +101,17 @@ class _ClusterRunner(Runner):
             futures = [add(*futures[run]) for run in spans(len(futures), _SUMS_PER_TASK)]
         return add_up(_collect(futures, workers, label))
 
-    def copier(self, workers: Workers) -> Copier:
-        return lambda chunk: None
+    def check(
+        self, chunks: Sequence[Task[CountMatrix]], copy: bool, workers: Workers
+    ) -> Iterator[Checked]:
+        free = self._client.run(free_memory)
+        room = sum({address.rpartition(":")[0]: own for address, own in free.items()}.values()) / 4
+        held = self._start([chunk.then(_check, copy) for chunk in chunks])
+        reports = self._client.map(_report, held, pure=False, priority=1)
+        for sums, valid, n_bytes in _collect(reports, workers, "checking counts"):
+            room, future = room - n_bytes, held.pop(0)
+            kept = Task(lambda checked: checked[2].unpack(), FromDask(future))
+            yield sums, valid, kept if n_bytes and room > 0 else None
 
     def regroup(
         self, pieces: Sequence[Task[Piece]], bands: Sequence[slice], workers: Workers
@@ -120,6 +136,17 @@ class _ClusterRunner(Runner):
                 merged = [self._submit(merge, *shares[run]) for run in spans(len(shares), ways)]
                 joined += self._shuffle(merged, own)
         return joined
+
+
+def _check(chunk: CountMatrix, copy: bool) -> tuple[Array, bool, Packed | None]:
+    sums, valid = run_single_threaded(chunk.sum_rows)
+    return sums, valid, Packed.of([chunk.as_csr()]) if copy and valid else None
+
+
+def _report(checked: tuple[Array, bool, Packed | None]) -> tuple[Array, bool, int]:
+    """Put the size of the copy in its place, so that the copy stays with its worker."""
+    sums, valid, packed = checked
+    return sums, valid, sum(array.nbytes for array in packed[:3]) if packed else 0
 
 
 def _on_one_thread(loaded: tuple[object, ...], function: Callable[..., Sums]) -> Sums:

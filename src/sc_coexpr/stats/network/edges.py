@@ -34,7 +34,7 @@ _CROWDED = 0.04
 
 
 class _Kept(NamedTuple):
-    """Some pairs: their places among the tested genes, the lower first, and their values by matrix."""
+    """Some pairs: their places among the tested genes, in order, and their values by matrix."""
 
     first: Array
     second: Array
