@@ -2,8 +2,8 @@
 
 Usage: python benchmarks/coexpression.py DATA_FOLDER [SOURCE_FOLDER_OF_0.2.0]
 
-The peers are the CS-CORE authors' packages (CSCORE, in Python and in R), and R's
-latentcor and pcaPP. Those two are timed on every 25th gene, and scaled up by the number of pairs.
+The peers are the CS-CORE authors' packages (CSCORE, in Python and in R), py-hdwgcna, and R's
+latentcor and pcaPP. R is timed on every 10th or 25th gene, and scaled by the number of pairs.
 """
 
 import contextlib
@@ -12,12 +12,13 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from importlib.util import find_spec
 from pathlib import Path
 
 import anndata as ad
 import numpy as np
-from common import best_time, in_release, n_bytes, peak_bytes, r_time, show
+from common import best_time, in_release, n_bytes, peak_bytes, r_time, real_cells, show
 
 import sc_coexpr as scx
 
@@ -30,7 +31,6 @@ SIZES = [
     ("velmeshev_asd", 18_000, 2000),
 ]
 """Each data set's cells are cut or repeated to that number."""
-SETTINGS = [(m, f) for m in ("cscore", "rank") for f in ("calibrated", "original")]
 
 
 def python_cscore(counts, depth):
@@ -66,8 +66,8 @@ def against_cscore(counts, name, n_cells, n_genes, earlier):
     seconds, peak = best_time(call), peak_bytes(call)[0]
     top, depth = tested_counts(adata)
     in_python = python_cscore(top, depth)
-    r_call = "CSCORE_IRLS_cpp(x[, -1], x[, 1])"
-    r = in_r("CSCORE", np.c_[depth, top.toarray()], r_call) if name == SIZES[0][0] else np.nan
+    some = np.c_[depth, top[:, ::10].toarray()]
+    r = 100 * in_r("CSCORE", some, "CSCORE_IRLS_cpp(x[, -1], x[, 1])") if n_genes > 2000 else np.nan
     return {
         "data": f"{name}, {n_cells} x {n_genes}",
         "seconds": seconds,
@@ -103,6 +103,33 @@ def against_rank_peers(counts):
         }
 
 
+def against_hdwgcna(folder):
+    """Find the modules of Kang's monocytes, among the genes that its own default selects."""
+    cells = real_cells(folder, "kang_ifnb_2800", "CD14 Mono")
+    genes = cells.X.getnnz(axis=0) >= 0.05 * cells.n_obs
+
+    def ours():
+        own = scx.tl.coexpression(cells, mask_var=genes, covariates="condition", copy=True)
+        scx.tl.gene_modules(own)
+
+    row = {"genes": genes.sum(), "s": best_time(ours), "py-hdwgcna, s": np.nan}
+    if find_spec("py_hdWGCNA"):
+        import scanpy as sc
+        from py_hdWGCNA import HDWGCNA
+
+        scaled = sc.pp.log1p(sc.pp.normalize_total(cells, copy=True), copy=True)
+        cells.obsm["pca"] = cells.obsm["X_pca"] = sc.pp.pca(scaled.X[:, genes], 30)
+        start = time.perf_counter()
+        with contextlib.redirect_stdout(io.StringIO()):
+            peer = HDWGCNA(cells).setup_for_wgcna(gene_select="fraction", fraction=0.05)
+            peer.metacells_by_groups(group_by=["cell_type", "condition"], target_metacells=1000)
+            peer.normalize_metacells()
+            peer.set_dat_expr(group_name="CD14 Mono", group_by="cell_type")
+            peer.test_soft_powers().construct_network()
+        row["py-hdwgcna, s"] = time.perf_counter() - start
+    return [row]
+
+
 def in_new_process(setup, statement, **environment):
     code = f"import time; {setup}; t = time.time(); {statement}; print(time.time() - t)"
     run = subprocess.run(
@@ -114,13 +141,13 @@ def in_new_process(setup, statement, **environment):
 def small_calls(counts):
     adata = ad.AnnData(counts[:200, np.argsort(-counts.sum(axis=0).A1)[:100]])
     setup = "import sc_coexpr as scx; adata = scx.datasets.pbmc()"
-    for method, flavor in SETTINGS:
-        call = f"scx.tl.coexpression(adata, {method!r}, flavor={flavor!r})"
+    for method in ("cscore", "rank"):
+        call = f"scx.tl.coexpression(adata, {method!r})"
         with tempfile.TemporaryDirectory() as cache:
             first, cached = (in_new_process(setup, call, NUMBA_CACHE_DIR=cache) for _ in range(2))
-        warm = best_time(lambda m=method, f=flavor: scx.tl.coexpression(adata, m, flavor=f), 20)
+        warm = best_time(lambda m=method: scx.tl.coexpression(adata, m), 20)
         yield {
-            "work": f"{method}, {flavor}",
+            "method": method,
             "200 x 100, ms": 1000 * warm,
             "very first call, s": first,
             "first call of a process, s": cached,
@@ -142,6 +169,7 @@ def main(folder, earlier=None):
     data = {name: ad.read_h5ad(folder / f"{name}.h5ad").X for name, *_ in SIZES}
     show("The default call", [against_cscore(data[size[0]], *size, earlier) for size in SIZES])
     show("The rank estimator on pbmc3k", against_rank_peers(data["pbmc3k"]))
+    show("Network and modules", against_hdwgcna(folder))
     show("Small and first calls", small_calls(data["pbmc3k"]))
     show("Reading a network of 5,000 genes", readers(data["pbmc3k"]))
     seconds = min(in_new_process("import anndata", "import sc_coexpr") for _ in range(3))

@@ -111,11 +111,30 @@ def noisy_depth(folder, method, rng):
         yield row
 
 
+def mixtures(folder, method, rng):
+    """Score two cell types against their network with the true depth."""
+    adata, depth, _ = draw(folder, MONOCYTES, 2000, 1000, 1000, 0, 0, 0, rng)
+    means = np.outer(depth / depth.mean(), np.ravel(adata.X.mean(axis=0)))
+    for share in (0.3, 1):
+        folds = np.where(rng.random(adata.n_vars) < share, rng.lognormal(0, 0.7, adata.n_vars), 1)
+        levels = rng.gamma(5, 0.2, means.shape) * np.where(np.arange(2000)[:, None] % 2, folds, 1)
+        cells, found = ad.AnnData(rng.poisson(means * levels)), []
+        for options in ({"depth": depth, "correct_depth": False}, {"correct_depth": False}, {}):
+            scx.tl.coexpression(cells, method, **options)
+            found.append(upper(scx.get.matrix(cells)))
+        errors = (np.sqrt(np.mean((each - found[0]) ** 2)) for each in found[1:])
+        yield {
+            "genes that differ": share,
+            **dict(zip(("row sums", "corrected"), errors, strict=True)),
+        }
+
+
 def main(folder, method="cscore"):
     rng = np.random.default_rng(0)
     show("True + false edges", (compare(folder, case, method, rng) for case in CASES))
     hard = ({"case": name, **compare(folder, case, method, rng)} for name, case in HARD.items())
     show("Where most genes are not unrelated, or samples are few", hard)
+    show("A mixture: rms distance from the true depth's estimates", mixtures(folder, method, rng))
     show("Edges in common after noise of sd 0.25 in log depth", noisy_depth(folder, method, rng))
 
 

@@ -175,7 +175,7 @@ def calls(adata, scratch):
         "tl.null_dataset": lambda: scx.tl.null_dataset(adata, study["n_per_group"], n_genes=300),
         "tl.de_power": lambda: scx.tl.de_power(adata, null_fraction=0.9, effect_sd=1, **study),
         "tl.calibrate_effect_sd": lambda: scx.tl.calibrate_effect_sd(
-            adata, target_tpr=0.3 if study["n_per_group"] < 1000 else 0.7, **study
+            adata, target_tpr=0.2 if study["n_per_group"] < 1000 else 0.7, **study
         ),
         "pl.power": drawn(lambda: scx.pl.power(power())),
         "pl.estimated_effects": drawn(lambda: scx.pl.estimated_effects(injected())),
@@ -193,10 +193,11 @@ def calls(adata, scratch):
 
 
 def second_run(call):
-    """Return the time of a second run, or NaN for a call that is refused for lack of memory."""
+    """Return the time of a second run, or NaN for a call that is refused."""
     try:
         call()
-    except MemoryError:
+    except (MemoryError, ValueError) as error:
+        print("Refused:", error)
         return np.nan
     start = time.perf_counter()
     call()
@@ -213,6 +214,7 @@ def main(folder, rows="", columns=""):
             with tempfile.TemporaryDirectory() as scratch:
                 chosen = calls(adata, Path(scratch)).items()
                 table[name] = {key: second_run(f) for key, f in chosen if re.search(rows, key)}
+            print(table[name], file=sys.stderr, flush=True)
     show("Seconds", pd.DataFrame(table).round(3).reset_index(names="call"))
 
 

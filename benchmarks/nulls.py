@@ -52,9 +52,7 @@ def runs(path, seed):
 
 
 def main(folder):
-    rows = [
-        row for path in sorted(folder.glob("*.h5ad")) for k in range(2) for row in runs(path, k)
-    ]
+    rows = [row for path in sorted(folder.glob("*.h5ad")) for row in runs(path, 0)]
     show(f"Of {len(rows)} runs, those with an edge", [row for row in rows if row["edges"]])
     sizes = np.nanquantile([row["rms of shrunk"] for row in rows], [0.5, 0.9, 1])
     print("\nRoot mean square of the shrunk estimates, median, 90% and most:", sizes.round(3))
