@@ -92,7 +92,7 @@ def test_small_samples_and_other_conditions_are_left_out(small):
     small.obs["arm"] = pd.Categorical(
         [*small.obs["arm"][:4], *["other"] * 5, None, *small.obs["arm"][10:]]
     )
-    with pytest.warns(UserWarning, match=r"9 in ctrl \(2 cells\); 9 in stim"):
+    with pytest.warns(UserWarning, match=r"9 in ctrl \(2\); 9 in stim"):
         changes(small, group="stim")
     assert_same(scx.get.matrix(small, "z", key=KEY), scx.get.matrix(expected, "z", key=KEY), 0)
 

@@ -32,9 +32,10 @@ def test_any_number_of_threads_gives_the_same_bits(method, flavor):
 
 
 def test_calls_from_several_threads(adata, method):
+    expected = network(adata, method)
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda _: network(adata, method), range(8)))
-    assert_same(results, [network(adata, method)] * 8, 0)
+    assert_same([*results, network(adata, method)], [expected] * 9, 0)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -23,6 +23,15 @@ def _controller() -> Any:
     return ThreadpoolController()
 
 
+def _hand_back() -> None:
+    """Let another thread set the next limit.
+
+    threadpoolctl ignores all threads but the last to set one, until that leaves a ``with`` block.
+    """
+    with _controller().limit(limits=None):
+        pass
+
+
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Hold BLAS to one thread: with more, a seed's counts would change with their number.
@@ -31,6 +40,7 @@ def one_blas_thread() -> Iterator[None]:
     """
     with _lock:
         _holders.append(_holders[0] if _holders else _controller().limit(limits=1, user_api="blas"))
+        _hand_back()
     try:
         yield
     finally:
@@ -38,6 +48,7 @@ def one_blas_thread() -> Iterator[None]:
             limit = _holders.pop()
             if not _holders:
                 limit.restore_original_limits()
+                _hand_back()
 
 
 def product(left: Array, right: Array, workers: Workers) -> Array:
