@@ -8,8 +8,9 @@ import numpy as np
 
 from .._runtime.types import Array, Matrix
 from .._runtime.workers import Workers, spans
+from .block import Block
 from .chunked import ChunkedMatrix
-from .matrix import Block, CountMatrix
+from .matrix import CountMatrix
 from .runners import Runner
 from .sums import Sums, add_up
 from .tasks import Task
@@ -67,7 +68,7 @@ class Part(NamedTuple):
 
         def read(run: slice) -> tuple[slice, Block]:
             cells = self.rows[max(run.start - overlap, 0) : run.stop + overlap]
-            return run, self.matrix.block(cells, self.genes[order])
+            return run, Block.of(self.matrix.rows(cells, self.genes[order]))
 
         return workers.stream(read, self._runs(), label)
 

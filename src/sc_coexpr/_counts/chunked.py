@@ -8,7 +8,7 @@ from scipy import sparse
 
 from .._runtime.types import Array, Matrix
 from .._runtime.workers import Workers, run_single_threaded
-from .matrix import Block, CountMatrix
+from .matrix import CountMatrix
 from .sources import open_chunks
 from .tasks import Task, lazy_matrix
 
@@ -104,7 +104,3 @@ class ChunkedMatrix:
         tasks = [chunk.then(CountMatrix.take, rows, genes) for chunk, _, [rows] in located]
         stacked = sparse.vstack(list(self.runner.results(tasks, workers, "loading genes")), "csr")
         return stacked[np.argsort(np.concatenate([positions for _, [positions], _ in located]))]
-
-    def block(self, cells: Array, genes: Array, dtype: type = np.float32) -> Block:
-        """Return the given cells and genes, gene by gene."""
-        return Block.from_csr(run_single_threaded(self.take, cells, genes), dtype)

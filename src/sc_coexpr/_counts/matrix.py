@@ -15,31 +15,6 @@ _ENTRIES_PER_TASK = 1 << 19
 """About a millisecond of work: enough to hide the cost of a call, and to share among threads."""
 
 
-class Block(NamedTuple):
-    """The non-zeros of some cells, gene by gene. Gene j has entries ``starts[j]:starts[j + 1]``."""
-
-    starts: Array
-    cells: Array
-    """Positions within the block, ascending for each gene."""
-    counts: Array
-
-    @classmethod
-    def empty(cls, starts: Array) -> "Block":
-        """Return an unfilled block whose genes' entries begin at `starts`."""
-        return cls(starts, np.empty(starts[-1], np.uint32), np.empty(starts[-1], np.float32))
-
-    @classmethod
-    def from_csr(cls, matrix: sparse.csr_matrix, dtype: type) -> "Block":
-        """Return the entries of `matrix`, with counts of type `dtype`."""
-        by_gene = matrix.tocsc()
-        cells = by_gene.indices.astype(np.int32, copy=False).view(np.uint32)
-        return cls(by_gene.indptr.astype(np.int64), cells, by_gene.data.astype(dtype, copy=False))
-
-    def of(self, genes: slice) -> "Block":
-        """Return the block of a run of its genes, without a copy."""
-        return self._replace(starts=self.starts[genes.start : genes.stop + 1])
-
-
 class Rows(NamedTuple):
     """Some cells and genes of a matrix that is stored by rows: CSR, or dense with no `indices`."""
 
@@ -50,6 +25,16 @@ class Rows(NamedTuple):
     slots: Array
     """Each column's place among the genes, or -1."""
 
+    @property
+    def n_genes(self) -> int:
+        return int(self.slots.max(initial=-1)) + 1
+
+    @property
+    def most_entries(self) -> int:
+        """A bound on the number of non-zeros."""
+        stored = self.indptr[self.cells + 1] - self.indptr[self.cells]
+        return int(np.minimum(stored, self.n_genes).sum())
+
     def of_genes(self, genes: Array) -> "Rows":
         """Return the same cells with the given columns as their genes, in that order."""
         slots = np.full(len(self.slots), -1, np.int32)
@@ -58,13 +43,11 @@ class Rows(NamedTuple):
 
     def to_csr(self) -> sparse.csr_matrix:
         """Return a copy, with a column for each of the genes."""
-        n_genes = int(self.slots.max(initial=-1)) + 1
-        room = np.minimum(self.indptr[self.cells + 1] - self.indptr[self.cells], n_genes).sum() + 1
-        ends = np.zeros(len(self.cells) + 1, np.int64)
+        ends, room = np.zeros(len(self.cells) + 1, np.int64), self.most_entries + 1
         genes, counts = np.empty(room, np.int32), np.empty(room, self.data.dtype)
         _kernels.counts.copy_rows(*self, ends, genes, counts)
         return sparse.csr_matrix(
-            (counts[: ends[-1]], genes[: ends[-1]], ends), (len(self.cells), n_genes)
+            (counts[: ends[-1]], genes[: ends[-1]], ends), (len(self.cells), self.n_genes)
         )
 
 
@@ -185,7 +168,3 @@ class CountMatrix:
         """Return the given cells and genes, in the given orders, without a copy."""
         columns = np.empty(self.n_genes, np.int32)
         return Rows(self.indptr, self.indices, self.data, cells, columns).of_genes(genes)
-
-    def block(self, cells: Array, genes: Array, dtype: type = np.float32) -> Block:
-        """Return the given cells and genes, in the given orders, gene by gene."""
-        return Block.from_csr(self.take(cells, genes), dtype)

@@ -46,6 +46,9 @@ __all__ = [
 PANEL = 64
 """Genes side by side in a panel: an array ``[cell, gene]`` whose rows are whole SIMD vectors."""
 
+BUNDLE = 16
+"""The most entries in a bundle of a `Block`. From 8 to 24, speed differs by a few percent."""
+
 NODES = 8
 """Interpolation nodes in one interval of depth."""
 

@@ -8,13 +8,13 @@ from .compiler.jit import helper, kernel
 
 
 @kernel
-def scatter(starts: Array, cells: Array, counts: Array, panel: Array) -> None:
+def scatter(lanes: Array, starts: Array, cells: Array, counts: Array, panel: Array) -> None:
     """Write the non-zeros of a panel's genes into it, and zeros elsewhere."""
     for i in range(len(panel)):
         for k in range(PANEL):
             panel[i, k] = 0
-    for k in range(len(starts) - 1):
-        for t in range(starts[k], starts[k + 1]):
+    for bundle, k in enumerate(lanes):
+        for t in range(starts[bundle], starts[bundle + 1]):
             panel[cells[np.uint64(t)], k] = counts[np.uint64(t)]
 
 

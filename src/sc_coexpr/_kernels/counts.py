@@ -3,7 +3,9 @@
 import numpy as np
 
 from .._runtime.types import Array
+from . import BUNDLE, PANEL
 from .compiler.jit import helper, kernel
+from .compiler.vector import prefetch
 
 
 @helper
@@ -19,18 +21,25 @@ def read_row(
     indptr: Array,
     indices: Array | None,
     data: Array,
-    row: int,
+    rows: Array,
+    i: int,
     slots: Array,
     genes: Array,
     counts: Array,
 ) -> int:
-    """Copy a row's non-zeros to `genes` and `counts`, and return their number.
+    """Copy the non-zeros of ``rows[i]`` to `genes` and `counts`, and return their number.
 
     `slots` maps a column to its gene, or to -1 if it is not wanted. The outputs need one place more
     than there are genes.
     """
-    start, size = indptr[row], 0
-    for entry in range(start, indptr[row + 1]):
+    # Cells come in order of depth, so the processor cannot foresee where the next one is stored.
+    following = rows[min(i + 1, len(rows) - 1)]
+    for entry in range(indptr[following], min(indptr[following + 1], indptr[following] + 256), 16):
+        prefetch(data, entry)
+        if indices is not None:
+            prefetch(indices, entry)
+    start, size = indptr[rows[i]], 0
+    for entry in range(start, indptr[rows[i] + 1]):
         gene, value = slots[column_of(indices, entry, start)], data[np.uint64(entry)]
         genes[np.uint64(size)], counts[np.uint64(size)] = gene, value
         size += (gene >= 0) & (value != 0)
@@ -102,6 +111,74 @@ def copy_rows(
 
     SciPy's ``X[rows][:, genes]`` takes 1.7 to 2.9 times as long.
     """
-    for i, row in enumerate(rows):
+    for i in range(len(rows)):
         end = ends[i]
-        ends[i + 1] = end + read_row(indptr, indices, data, row, slots, genes[end:], counts[end:])
+        size = read_row(indptr, indices, data, rows, i, slots, genes[end:], counts[end:])
+        ends[i + 1] = end + size
+
+
+@kernel
+def fill_bundles(
+    indptr: Array,
+    indices: Array | None,
+    data: Array,
+    rows: Array,
+    slots: Array,
+    pool: Array,
+    owners: Array,
+    ends: Array,
+) -> int:
+    """Append each non-zero to its gene's open bundle in `pool`; return the number opened.
+
+    `pool` gets (cell, count), `owners` each bundle's gene, and `ends` each gene's next free place.
+    """
+    genes, counts = np.empty(len(slots) + 1, np.uint32), np.empty(len(slots) + 1, np.float32)
+    for gene in range(len(ends)):
+        owners[gene], ends[gene] = gene, gene * BUNDLE
+    n_opened, full = np.uint64(len(ends)), np.empty(len(ends) + 1, np.uint32)
+    for i in range(len(rows)):
+        cell, n_full = np.float32(i), np.uint64(0)
+        for t in range(read_row(indptr, indices, data, rows, i, slots, genes, counts)):
+            gene = genes[t]
+            place = ends[gene]
+            pool[place, 0], pool[place, 1], ends[gene] = cell, counts[t], place + 1
+            full[n_full] = gene
+            n_full += np.uint64(place % BUNDLE == BUNDLE - 1)
+        for t in range(n_full):
+            owners[n_opened], ends[full[t]] = full[t], n_opened * BUNDLE
+            n_opened += np.uint64(1)
+    return int(n_opened)
+
+
+@kernel
+def sort_bundles(
+    pool: Array,
+    owners: Array,
+    ends: Array,
+    firsts: Array,
+    lanes: Array,
+    starts: Array,
+    cells: Array,
+    counts: Array,
+) -> None:
+    """Copy what `fill_bundles` left to the arrays of a `Block`, in stable order of panel."""
+    places, sources = np.zeros(len(firsts), np.int64), np.empty(len(owners), np.uint32)
+    for bundle in range(len(owners)):
+        places[owners[bundle] // PANEL + 1] += ends[owners[bundle]] != bundle * BUNDLE
+    for panel in range(1, len(firsts)):
+        places[panel] += places[panel - 1]
+        firsts[panel] = places[panel]
+    for bundle in range(len(owners)):
+        gene = owners[bundle]
+        size = min(ends[gene] - bundle * BUNDLE, BUNDLE)
+        if size > 0:
+            place = places[gene // PANEL]
+            lanes[place], starts[place + 1], sources[place] = gene % PANEL, size, bundle
+            places[gene // PANEL] += 1
+    for place in range(firsts[-1]):
+        start, source = np.uint64(starts[place]), sources[place]
+        starts[place + 1] += starts[place]
+        # All of it, which is quicker: the next bundle overwrites what was not filled.
+        for t in range(BUNDLE):
+            entry = start + np.uint64(t)
+            cells[entry], counts[entry] = np.int32(pool[source, t, 0]), pool[source, t, 1]

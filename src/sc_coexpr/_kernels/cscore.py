@@ -3,11 +3,26 @@
 import numpy as np
 
 from .._runtime.types import Array
-from . import NODES, PANEL
+from . import BUNDLE, NODES, PANEL
 from .compiler.jit import helper, kernel
-from .compiler.vector import add_scaled, load, store, zeros
+from .compiler.vector import add, add_scaled, load, store, zeros
 from .counts import read_row
 from .scores import cube_root_ratio
+
+_BUNDLES_AT_ONCE = 16
+
+
+@kernel
+def lagrange_basis(places: Array, nodes: Array, scales: Array, basis: Array) -> None:
+    """Set ``basis[i, q]`` to ``scales[q]`` · Π (``places[i]`` − node), over all `nodes` but q."""
+    for i in range(len(places)):
+        before = after = 1.0
+        for q in range(NODES):
+            basis[i, q] = scales[q] * before
+            before *= places[i] - nodes[q]
+        for q in range(NODES - 1, -1, -1):
+            basis[i, q] *= after
+            after *= places[i] - nodes[q]
 
 
 @kernel
@@ -33,7 +48,8 @@ def add_node_moments(
         interval = moments[first_node[i] // NODES]
         weights = load(basis, i * NODES, NODES)
         scale, size_scale = 1 / depth[i], 1 / max(depth[i], 1.0)
-        for t in range(read_row(indptr, indices, data, rows[i], slots, genes, counts)):
+        n_read = read_row(indptr, indices, data, rows, i, slots, genes, counts)
+        for t in range(n_read):
             at, share = genes[t] * (2 * NODES), counts[t] * scale
             store(interval, at, add_scaled(load(interval, at, NODES), share, weights))
             store(
@@ -41,6 +57,7 @@ def add_node_moments(
                 at + NODES,
                 add_scaled(load(interval, at + NODES, NODES), share * share, weights),
             )
+        for t in range(n_read):
             n_detected[genes[t]] += 1
             size, gene = counts[t] * size_scale, genes[t]
             if size > peaks[0, 2, gene]:
@@ -58,10 +75,9 @@ def _residual(count: float, depth: float, mean: float, damping: float) -> float:
 
 
 @helper
-def concave(residual: float, dispersion: float) -> np.float32:
-    """Return 3 ((1 + dispersion · residual)^⅓ − 1) / dispersion."""
-    level = np.float32(max(1 + dispersion * residual, 1e-15))
-    return np.float32(residual) * cube_root_ratio(level)
+def _level(residual: float, dispersion: float) -> np.float32:
+    """Return 1 + φ u. The score is u times the `cube_root_ratio` of that."""
+    return np.float32(max(1 + dispersion * residual, 1e-15))
 
 
 @kernel
@@ -69,7 +85,8 @@ def fill_zeros(depth: Array, mean: Array, damping: Array, dispersion: Array, pan
     """Write the `Residuals` of a zero count to `panel`."""
     for i in range(len(depth)):
         for k in range(PANEL):
-            panel[i, k] = concave(_residual(0.0, depth[i], mean[k], damping[k]), dispersion[k])
+            residual = _residual(0.0, depth[i], mean[k], damping[k])
+            panel[i, k] = np.float32(residual) * cube_root_ratio(_level(residual, dispersion[k]))
 
 
 @kernel
@@ -86,6 +103,7 @@ def interpolate_zeros(first_node: Array, shares: Array, at_nodes: Array, panel: 
 
 @kernel
 def fill_counts(
+    lanes: Array,
     starts: Array,
     cells: Array,
     counts: Array,
@@ -100,21 +118,33 @@ def fill_counts(
 
     `correction` gets, for each non-zero, the new value less the old one.
     """
-    linear = not dispersion.any()
-    # Short loops over one gene's entries, so that the costly ones vectorise.
-    residuals = np.empty(len(depth))
-    for k in range(len(starts) - 1):
-        rows = cells[starts[k] : starts[k + 1]]
-        values = counts[starts[k] :]
-        out = correction[starts[k] :]
-        gene_mean, gene_damping, gene_dispersion = mean[k], damping[k], dispersion[k]
-        for t in range(len(rows)):
-            residuals[t] = depth[rows[t]]
-        for t in range(len(rows)):
-            residual = _residual(values[t], residuals[t], gene_mean, gene_damping)
-            out[t] = np.float32(residual) if linear else concave(residual, gene_dispersion)
-        for t in range(len(rows)):
-            panel[rows[t], k], out[t] = out[t], out[t] - panel[rows[t], k]
+    linear, room = not dispersion.any(), _BUNDLES_AT_ONCE * BUNDLE
+    # Each entry's figures are laid out side by side, so that the costly loops vectorise.
+    depths, means, dampings = np.empty(room), np.empty(room), np.empty(room)
+    dispersions, levels = np.empty(room), np.empty(room, np.float32)
+    places = np.empty(room, np.uint32)
+    flat, nothing = panel.ravel(), zeros(np.float64, BUNDLE)
+    for first in range(0, len(lanes), _BUNDLES_AT_ONCE):
+        stop = min(first + _BUNDLES_AT_ONCE, len(lanes))
+        start, size = starts[first], starts[stop] - starts[first]
+        rows, values, out = cells[start:], counts[start:], correction[start:]
+        for bundle in range(first, stop):
+            at, k = starts[bundle] - start, lanes[bundle]
+            store(means, at, add(nothing, mean[k]))
+            store(dampings, at, add(nothing, damping[k]))
+            store(dispersions, at, add(nothing, dispersion[k]))
+            store(places, at, add(zeros(np.uint32, BUNDLE), k))
+        for t in range(size):
+            depths[t] = depth[rows[t]]
+        for t in range(size):
+            residual = _residual(values[t], depths[t], means[t], dampings[t])
+            out[t], levels[t] = residual, _level(residual, dispersions[t])
+        for t in range(0 if linear else size):
+            out[t] *= cube_root_ratio(levels[t])
+        for t in range(size):
+            places[t] += rows[t] * PANEL
+        for t in range(size):
+            flat[places[t]], out[t] = out[t], out[t] - flat[places[t]]
 
 
 @helper
@@ -129,6 +159,7 @@ def _influences(
 
 @kernel
 def fill_influences(
+    lanes: Array,
     starts: Array,
     cells: Array,
     correction: Array,
@@ -152,8 +183,8 @@ def fill_influences(
             u[i, k], uq[i, k], square[i, k], q[i, k] = terms
         for k in range(PANEL):
             squares[k] += np.float64(q[i, k]) ** 2
-    for k in range(len(starts) - 1):
-        for t in range(starts[k], starts[k + 1]):
+    for bundle, k in enumerate(lanes):
+        for t in range(starts[bundle], starts[bundle + 1]):
             entry = np.uint64(t)
             residual, cell_depth = residuals[cells[entry], k], depth[cells[entry]]
             seen = _influences(residual, cell_depth, model, k)

@@ -23,8 +23,8 @@ def tally_values(
     A band is one unit of log count, and holds the powers of the place in it, from −1 to 1.
     """
     genes, counts = np.empty(len(slots) + 1, np.uint32), np.empty(len(slots) + 1)
-    for row in rows:
-        for t in range(read_row(indptr, indices, data, row, slots, genes, counts)):
+    for i in range(len(rows)):
+        for t in range(read_row(indptr, indices, data, rows, i, slots, genes, counts)):
             small[np.uint32(min(counts[t], SMALL_COUNT)), genes[t]] += 1
             if counts[t] > SMALL_COUNT:
                 place = np.log(counts[t] / SMALL_COUNT)

@@ -1,9 +1,11 @@
 """Sums over cells of the product of two genes' values, one panel against another."""
 
+from typing import Any
+
 import numpy as np
 
 from .._runtime.types import Array
-from . import PANEL
+from . import BUNDLE, PANEL
 from .compiler.jit import helper, kernel
 from .compiler.vector import REGISTER_FLOATS, add, add_scaled, load, store, zeros
 
@@ -57,20 +59,50 @@ def add_squares(out: Array, rows: Array, column: int, squares: Array) -> None:
         add_square(out, rows[j * PANEL :], column, squares[j])
 
 
+@helper
+def empty_square() -> Array:
+    """Return room for a panel's products with another, which starts on a cache line."""
+    room = np.empty(PANEL * PANEL + 16, np.float32)
+    first = -np.int64(room.ctypes.data) % 64 // 4
+    return room[first : first + PANEL * PANEL].reshape(PANEL, PANEL)
+
+
+@helper
+def _add_entries(
+    total: Any, start: np.uint64, size: int, cells: Array, values: Array, panel: Array
+) -> Any:
+    for t in range(size):
+        entry = start + np.uint64(t)
+        total = add_scaled(total, values[entry], load(panel, cells[entry] * PANEL, PANEL))
+    return total
+
+
 @kernel
 def add_sparse(
-    out: Array, rows: Array, column: int, starts: Array, cells: Array, values: Array, panel: Array
+    out: Array,
+    rows: Array,
+    column: int,
+    firsts: Array,
+    lanes: Array,
+    starts: Array,
+    cells: Array,
+    values: Array,
+    panel: Array,
 ) -> None:
-    """Add the products of listed genes with one `panel` to ``out[rows, column:]``."""
-    square = np.empty((PANEL, PANEL), np.float32)
-    for first in range(0, len(rows), PANEL):
-        for j in range(first, min(first + PANEL, len(rows))):
-            total = zeros(np.float32, PANEL)
-            for t in range(starts[j], starts[j + 1]):
-                entry = np.uint64(t)
-                total = add_scaled(total, values[entry], load(panel, cells[entry] * PANEL, PANEL))
-            store(square, (j - first) * PANEL, total)
-        add_square(out, rows[first:], column, square)
+    """Add the products of a `Block`'s genes with one `panel` to ``out[rows, column:]``."""
+    square = empty_square()
+    for p in range((len(rows) + PANEL - 1) // PANEL):
+        for j in range(PANEL):
+            store(square, j * PANEL, zeros(np.float32, PANEL))
+        for bundle in range(np.uint64(firsts[p]), np.uint64(firsts[p + 1])):
+            at, start = lanes[bundle] * PANEL, np.uint64(starts[bundle])
+            total, size = load(square, at, PANEL), starts[bundle + np.uint64(1)] - starts[bundle]
+            if size == BUNDLE:  # the same loop, but with a length that lets it be unrolled
+                total = _add_entries(total, start, BUNDLE, cells, values, panel)
+            else:
+                total = _add_entries(total, start, size, cells, values, panel)
+            store(square, at, total)
+        add_square(out, rows[p * PANEL :], column, square)
 
 
 @kernel

@@ -7,7 +7,7 @@ from . import COUNT_BINS, PANEL, WINDOW
 from .compiler.jit import helper, kernel
 from .compiler.vector import REGISTER_FLOATS, add, count_shared_bits, load, store, zeros
 from .counts import read_row
-from .products import add_square
+from .products import add_square, empty_square
 
 _BOTH = 2 * PANEL
 _STRIP = REGISTER_FLOATS // 2
@@ -26,13 +26,14 @@ def tally_counts(
 ) -> None:
     """Count each gene's non-zeros into ``tally[bin, gene]``."""
     genes, counts = np.empty(len(slots) + 1, np.uint32), np.empty(len(slots) + 1, np.float32)
-    for row in rows:
-        for t in range(read_row(indptr, indices, data, row, slots, genes, counts)):
+    for i in range(len(rows)):
+        for t in range(read_row(indptr, indices, data, rows, i, slots, genes, counts)):
             tally[_bin(counts[t]), genes[t]] += 1
 
 
 @kernel
 def fill_signs(
+    lanes: Array,
     starts: Array,
     cells: Array,
     counts: Array,
@@ -56,8 +57,8 @@ def fill_signs(
     """
     dense = np.zeros((len(depth), PANEL), np.float32)
     level = np.zeros((len(depth), PANEL), np.float32)
-    for k in range(len(starts) - 1):
-        for t in range(starts[k], starts[k + 1]):
+    for bundle, k in enumerate(lanes):
+        for t in range(starts[bundle], starts[bundle + 1]):
             cell, count = cells[np.uint64(t)], counts[np.uint64(t)]
             dense[cell, k], level[cell, k] = count, bin_scores[k, _bin(count)]
     words = np.empty((2, PANEL), np.uint32)
@@ -93,31 +94,42 @@ def fill_signs(
             n_above, n_below = np.int64(words[0, k]), np.int64(words[1, k])
             sums[0, k] += n_above + n_below
             sums[1, k] += (n_above - n_below) * (n_above - n_below)
-    for k in range(len(starts) - 1):
-        for t in range(starts[k], starts[k + 1]):
+    for bundle, k in enumerate(lanes):
+        for t in range(starts[bundle], starts[bundle + 1]):
             i = cells[np.uint64(t)] - lead
             masks[np.uint64(t)] = signs[i, 0, k] if 0 <= i < len(signs) else 0
 
 
 @kernel
 def add_concordance(
-    out: Array, rows: Array, column: int, starts: Array, cells: Array, masks: Array, signs: Array
+    out: Array,
+    rows: Array,
+    column: int,
+    firsts: Array,
+    lanes: Array,
+    starts: Array,
+    cells: Array,
+    masks: Array,
+    signs: Array,
 ) -> None:
-    """Add concordant minus discordant pairs, of listed genes with one panel, to `out`.
+    """Add concordant minus discordant pairs, of a `Block`'s genes with one panel, to `out`.
 
     The higher cell of an untied pair has a non-zero count, so a gene's non-zeros reach each of its
     untied pairs exactly once.
     """
-    square = np.empty((PANEL, PANEL), np.float32)
-    totals = np.empty((2, PANEL), np.uint32)
-    for first in range(0, len(rows), PANEL):
-        for j in range(first, min(first + PANEL, len(rows))):
+    square, totals = empty_square(), np.empty((PANEL, 2, PANEL), np.uint32)
+    for p in range((len(rows) + PANEL - 1) // PANEL):
+        for j in range(PANEL):
+            store(totals, j * _BOTH, zeros(np.uint32, _BOTH))
+        for bundle in range(firsts[p], firsts[p + 1]):
             for lane in range(0, _BOTH, _STRIP):
-                total = zeros(np.uint32, _STRIP)
-                for t in range(starts[j], starts[j + 1]):
+                at = lanes[bundle] * _BOTH + lane
+                total = load(totals, at, _STRIP)
+                for t in range(starts[bundle], starts[bundle + 1]):
                     words = load(signs, cells[np.uint64(t)] * _BOTH + lane, _STRIP)
                     total = add(total, count_shared_bits(masks[np.uint64(t)], words))
-                store(totals, lane, total)
+                store(totals, at, total)
+        for j in range(PANEL):
             for k in range(PANEL):
-                square[j - first, k] = np.float32(totals[0, k]) - np.float32(totals[1, k])
-        add_square(out, rows[first:], column, square)
+                square[j, k] = np.float32(totals[j, 0, k]) - np.float32(totals[j, 1, k])
+        add_square(out, rows[p * PANEL :], column, square)

@@ -7,23 +7,38 @@ import numpy as np
 from .._runtime.types import Array
 from . import PANEL
 from .compiler.jit import helper, kernel
+from .compiler.vector import REGISTER_FLOATS, add, add_scaled, load, square, store, widen, zeros
+
+_STRIP = REGISTER_FLOATS // 8
+_CELLS_IN_CACHE = 64
 
 
 @kernel
 def add_powers(panel: Array, strata: Array, basis: Array, usable: Array, powers: Array) -> None:
     """Add up, by stratum, the scores' powers 1, 2, 3 and 8, and their multiples of the trend."""
-    for i in range(len(panel)):
-        if not usable[strata[i]]:
-            for k in range(PANEL):
-                panel[i, k] = 0
-        sums, own = powers[strata[i]], basis[i, 1]
-        for k in range(PANEL):
-            score = np.float64(panel[i, k])
-            sums[0, k] += score
-            sums[1, k] += score * score
-            sums[2, k] += score * score * score
-            sums[3, k] += score**8
-            sums[4, k] += score * own
+    first = 0
+    while first < len(panel):
+        stratum, stop = strata[first], first + 1
+        while stop < min(first + _CELLS_IN_CACHE, len(panel)) and strata[stop] == stratum:
+            stop += 1
+        for i in range(first, first if usable[stratum] else stop):
+            store(panel, i * PANEL, zeros(np.float32, PANEL))
+        for lane in range(0, PANEL, _STRIP):
+            at = stratum * 5 * PANEL + lane
+            firsts, seconds = load(powers, at, _STRIP), load(powers, at + PANEL, _STRIP)
+            thirds = load(powers, at + 2 * PANEL, _STRIP)
+            eighths = load(powers, at + 3 * PANEL, _STRIP)
+            trends = load(powers, at + 4 * PANEL, _STRIP)
+            for i in range(first, stop):
+                scores = widen(load(panel, i * PANEL + lane, _STRIP))
+                squares = square(scores)
+                firsts, seconds = add(firsts, scores), add(seconds, squares)
+                thirds = add_scaled(thirds, scores, squares)
+                eighths = add_scaled(eighths, square(squares), square(squares))
+                trends = add_scaled(trends, basis[np.uint64(i), 1], scores)
+            for power, total in enumerate((firsts, seconds, thirds, eighths, trends)):
+                store(powers, at + power * PANEL, total)
+        first = stop
 
 
 @helper

@@ -8,15 +8,15 @@ import numpy as np
 from scipy import sparse
 
 from .. import _kernels
+from .._counts.block import Block
 from .._counts.cells import Cells, Part
-from .._counts.matrix import Block
 from .._counts.sums import Sums
 from .._kernels import PANEL
 from .._runtime.types import Array
 from .._runtime.workers import Workers
 from .depth_nodes import DepthNodes
 from .levels import AnySink, LevelPairs, Panels
-from .panels import aligned, by_panel, from_panels, genes_of, n_panels
+from .panels import aligned, by_panel, from_panels, n_panels
 from .tiles import Tile
 
 _KEEP_UP_TO = 1 << 27
@@ -29,7 +29,7 @@ def _panels(part: Part, order: Array, workers: Workers) -> Array:
 
     def scatter(cells: slice, block: Block, panel: int) -> None:
         out = panels[panel, cells.start - first : cells.stop - first]
-        _kernels.adjusted.scatter(*block.of(genes_of(panel)), out)
+        _kernels.adjusted.scatter(*block.panel(panel), out)
 
     for cells, block in part.blocks(workers, "reading counts", order):
         workers.map(partial(scatter, cells, block), range(len(panels)))

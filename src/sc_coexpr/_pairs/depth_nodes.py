@@ -6,15 +6,16 @@ import numpy as np
 from scipy import sparse
 
 from .. import _kernels
+from .._counts.block import Block
 from .._counts.cells import Cells
-from .._counts.matrix import Block, Rows
+from .._counts.matrix import CountMatrix, Rows
 from .._kernels import NODES
 from .._runtime.types import Array
 from .._runtime.workers import Workers, spans
 from .panels import aligned
 
 CHEBYSHEV = np.cos(np.pi * (np.arange(NODES)[::-1] + 0.5) / NODES)
-_TO_LAGRANGE = np.linalg.inv(np.polynomial.chebyshev.chebvander(CHEBYSHEV, NODES - 1))
+_LAGRANGE_SCALES = 1 / (CHEBYSHEV[:, None] - CHEBYSHEV + np.eye(NODES)).prod(axis=1)
 
 
 class DepthNodes:
@@ -45,21 +46,23 @@ class DepthNodes:
         """Return each cell's first node, and its basis over the `NODES` from there."""
         position = np.log(depth / self._least) * (self._n_intervals / self._extent)
         interval = np.minimum(position.astype(np.intp), self._n_intervals - 1)
-        chebyshev = np.polynomial.chebyshev.chebvander(2 * (position - interval) - 1, NODES - 1)
-        return interval * NODES, np.einsum("ia,aq->iq", chebyshev, _TO_LAGRANGE, order="C")
+        places, basis = 2 * (position - interval) - 1, np.empty((len(depth), NODES))
+        _kernels.cscore.lagrange_basis(places, CHEBYSHEV, _LAGRANGE_SCALES, basis)
+        return interval * NODES, basis
 
-    def _as_matrix(self, first: Array, shares: Array) -> sparse.csr_array:
+    def _as_matrix(self, first: Array, shares: Array) -> sparse.csr_matrix:
         nodes, starts = first[:, None] + np.arange(NODES), np.arange(len(first) + 1) * NODES
         shape = len(first), len(self.depth)
-        return sparse.csr_array((shares.ravel(), nodes.ravel(), starts), shape)
+        return sparse.csr_matrix((shares.ravel(), nodes.ravel(), starts), shape)
 
     def basis(self, depth: Array) -> sparse.csr_array:
         """Return the basis as ``[cell, node]``."""
-        return self._as_matrix(*self.locate(depth))
+        return sparse.csr_array(self._as_matrix(*self.locate(depth)))
 
     def block(self, first: Array, shares: Array) -> Block:
         """Return the basis of located cells, with each node listed as a gene would be."""
-        return Block.from_csr(self._as_matrix(first, shares), np.float32)
+        basis = CountMatrix(self._as_matrix(first, shares), checked=True)
+        return Block.of(basis.rows(np.arange(basis.n_cells), np.arange(basis.n_genes)))
 
 
 class GeneTally:

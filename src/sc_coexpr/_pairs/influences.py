@@ -6,14 +6,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .. import _kernels
-from .._counts.matrix import Block
+from .._counts.block import Block
 from .._counts.sums import add_into
 from .._kernels import PANEL
 from .._runtime.types import Array
 from .._runtime.workers import Workers, run_single_threaded
 from .depth_nodes import DepthNodes
 from .pair_matrix import PairMatrix
-from .panels import aligned, as_panels, genes_of
+from .panels import aligned, as_panels
 from .products import Split, SplitProducts
 from .tiles import Layout, Pairs
 
@@ -59,7 +59,7 @@ class InfluenceSums:
         corrections = np.empty((4, len(listed.counts)), np.float32)
 
         def fill(p: int) -> None:
-            given = *listed.of(genes_of(p)), residuals.panels[p], single, self._model[p]
+            given = *listed.panel(p), residuals.panels[p], single, self._model[p]
             _kernels.cscore.fill_influences(*given, panels, p, corrections, own[p])
 
         workers.map(fill, range(self._matrices[0].layout.panels.start, len(own)))

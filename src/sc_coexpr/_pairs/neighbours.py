@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _kernels
+from .._counts.block import Block
 from .._counts.cells import Cells, Part
-from .._counts.matrix import Block, Rows
+from .._counts.matrix import Rows
 from .._kernels import COUNT_BINS, PANEL, WINDOW
 from .._runtime.types import Array
 from .._runtime.workers import Workers
@@ -104,8 +105,8 @@ def _add_block(
     masks = block._replace(counts=np.empty(len(block.counts), np.uint32))
 
     def fill(panel: int) -> None:
-        genes = genes_of(panel)
-        inputs = *block.of(genes), around.depth, around.batches, own.strata, bin_scores[genes]
+        of_bins = bin_scores[genes_of(panel)]
+        inputs = *block.panel(panel), around.depth, around.batches, own.strata, of_bins
         outputs = signs[panel, lead : lead + size], scores[panel], masks.counts
         _kernels.rank.fill_signs(*inputs, lead, TIE_TOLERANCE, *outputs, sums.sign_totals[panel])
         sums.powers.add(own, scores, panel)

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from .. import _kernels
-from .._counts.matrix import Block
+from .._counts.block import Block
 from .._kernels import PANEL
 from .._runtime.types import Array
 from .._runtime.workers import Workers, spans
@@ -45,9 +45,9 @@ class PairMatrix:
     ) -> None:
         """Add what `kernel` makes of the panel `right` and the genes past `skip` panels."""
         if panel * PANEL in self.layout.columns:
-            first = min(max(panel, skip) * PANEL, len(self.order))
-            listed = block.of(slice(first, len(self.order)))
-            kernel(self.values, self._rows[first:], panel * PANEL - self._first, *listed, right)
+            first = max(panel, skip)
+            rows, listed = self._rows[first * PANEL :], block.from_panel(first)
+            kernel(self.values, rows, panel * PANEL - self._first, *listed, right)
 
     def _index(self, pairs: Pairs) -> tuple[Array, slice | Array]:
         if isinstance(columns := pairs.columns, slice):

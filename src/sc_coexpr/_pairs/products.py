@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _kernels
-from .._counts.matrix import Block
+from .._counts.block import Block
 from .._kernels import PANEL
 from .._runtime.types import Array
 from .pair_matrix import PairMatrix
-from .panels import aligned, from_panels, n_panels
+from .panels import aligned, from_panels
 from .tiles import LowRank
 
 
@@ -27,7 +27,7 @@ class Split(NamedTuple):
     @classmethod
     def empty(cls, n_cells: int, block: Block) -> "Split":
         """Make room for the values of a block."""
-        panels = aligned((n_panels(len(block.starts) - 1), n_cells, PANEL), np.float32)
+        panels = aligned((len(block.firsts) - 1, n_cells, PANEL), np.float32)
         return cls(panels, block._replace(counts=np.empty(len(block.counts), np.float32)))
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .. import _kernels
+from .._counts.block import Block
 from .._counts.cells import Cells, Part
-from .._counts.matrix import Block
 from .._counts.sums import add_into
 from .._kernels import PANEL
 from .._runtime.types import Array
@@ -16,12 +16,12 @@ from .._runtime.workers import Workers
 from .depth_nodes import DepthNodes
 from .influences import InfluenceProducts, InfluenceSums
 from .pair_matrix import PairMatrix
-from .panels import by_panel, from_panels, genes_of, n_panels
+from .panels import by_panel, from_panels, n_panels
 from .products import Split, SplitProducts
 from .strata import CellData, StratumPowers
 from .tiles import Layout, Pairs
 
-_DENSE_SHARE = 0.4
+_DENSE_SHARE = 0.55
 """A gene detected in more of the cells than this is faster to multiply as a dense column."""
 
 
@@ -68,7 +68,7 @@ class _Filler:
 
     def __init__(self, residuals: Residuals, order: Array, nodes: DepthNodes) -> None:
         self._model = by_panel(np.array(np.broadcast_arrays(*residuals[:3]))[:, order])
-        self.no_counts = Block.empty(np.zeros(len(order) + 1, np.int64))
+        self.no_counts = Block.empty(n_panels(len(order)))
         self.at_nodes = Split.empty(len(nodes.depth), self.no_counts)
         """The residuals of a zero count at the depth nodes."""
         for (mean, damping, phi), out in zip(self._model, self.at_nodes.panels, strict=True):
@@ -82,7 +82,7 @@ class _Filler:
         else:
             at_nodes = self.at_nodes.panels[panel]
             kernels.interpolate_zeros(cells.first_node, cells.node_shares, at_nodes, values)
-        counts = cells.counts.of(genes_of(panel))
+        counts = cells.counts.panel(panel)
         kernels.fill_counts(*counts, depth, mean, damping, phi, values, out.corrections.counts)
 
 

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from .._anndata.lazy import readable
 from .._anndata.names import require, require_integer, require_number
@@ -23,7 +22,7 @@ from .._anndata.store.slots import fill_new, hand_on, require_free
 from .._runtime.memory import require_memory
 from .._runtime.random import Seed
 from .._runtime.types import Array
-from .._runtime.workers import Workers
+from .._runtime.workers import Workers, run_single_threaded
 
 
 class Draw(NamedTuple):
@@ -113,8 +112,8 @@ class NullSource:
             chosen = rng.permutation(len(self._donors))[:n_samples]
             parts = [rng.permutation(self._donors[each])[: draw.n_cells] for each in chosen]
             rows, samples = np.concatenate(parts), np.repeat(range(n_samples), [*map(len, parts)])
-        starts, places, values = self.counts.matrix.block(rows, genes, np.float64)
-        counts = sparse.csc_array((values, places, starts), (len(rows), len(genes))).toarray("C")
+        taken = run_single_threaded(self.counts.matrix.take, rows, genes)
+        counts = taken.astype(np.float64).toarray()
         if draw.labels == "per_gene":
             rng.permuted(counts, axis=0, out=counts)
         groups = pd.Categorical.from_codes(samples // draw.n_per_group, GROUPS)

@@ -55,6 +55,11 @@ def _broadcast(context: Any, builder: Any, value: Any, value_type: Any, vector: 
     return builder.shuffle_vector(first, empty, lanes)
 
 
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [each.type for each in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
 def _sum(builder: Any, vector: Vector, left: Any, right: Any) -> Any:
     if isinstance(vector.dtype, types.Float):
         return builder.fadd(left, right, flags=("contract",))
@@ -94,13 +99,42 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Ask for the cache line at `offset`, without waiting for it."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        line = _pointer(context, builder, array, args, Vector(types.uint8, 64))
+        reading, keep, is_data = (ir.IntType(32)(flag) for flag in (0, 3, 1))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, reading, keep, is_data)
+
+    return types.none(array, types.intp), emit
+
+
+@intrinsic
 def add(_: Any, left: Any, right: Any) -> Any:
-    """Return ``left + right``."""
+    """Return ``left + right``; `right` is a number or a vector."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _sum(builder, left, *args)
+        return _sum(builder, left, args[0], _broadcast(context, builder, args[1], right, left))
 
     return left(left, right), emit
+
+
+@intrinsic
+def square(_: Any, vector: Any) -> Any:
+    """Return the squares of floats."""
+    return vector(vector), lambda context, builder, signature, args: builder.fmul(args[0], args[0])
+
+
+@intrinsic
+def widen(_: Any, vector: Any) -> Any:
+    """Return float32 as float64."""
+    wide = Vector(types.float64, vector.width)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fpext(args[0], context.get_value_type(wide))
+
+    return wide(vector), emit
 
 
 @intrinsic
@@ -121,8 +155,7 @@ def count_shared_bits(_: Any, mask: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         shared = builder.and_(_broadcast(context, builder, args[0], mask, vector), args[1])
         name = f"llvm.ctpop.v{vector.width}i{vector.dtype.bitwidth}"
-        kind = ir.FunctionType(shared.type, [shared.type])
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [shared])
+        return _call(builder, name, shared.type, shared)
 
     return vector(mask, vector), emit
 

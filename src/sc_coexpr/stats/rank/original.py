@@ -23,13 +23,13 @@ def _rank_shares(
     part: Part, depth: Array, n_cells: int, layout: Layout, workers: Workers
 ) -> RankedColumns:
     """Rank count / depth, taking it as 0 in the cells of depth 0, which `part` leaves out."""
-    block = part.matrix.block(part.rows, part.genes)
+    by_gene = part.matrix.take(part.rows, part.genes).tocsc()
 
     def shares(gene: int) -> tuple[Array, Array]:
-        entries = slice(*block.starts[gene : gene + 2])
-        return block.cells[entries], block.counts[entries] / depth[block.cells[entries]]
+        entries = slice(*by_gene.indptr[gene : gene + 2])
+        return by_gene.indices[entries], by_gene.data[entries] / depth[by_gene.indices[entries]]
 
-    return RankedColumns(n_cells, np.diff(block.starts), shares, workers, TIE_TOLERANCE, layout)
+    return RankedColumns(n_cells, np.diff(by_gene.indptr), shares, workers, TIE_TOLERANCE, layout)
 
 
 def rank_original(
