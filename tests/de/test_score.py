@@ -4,28 +4,34 @@ from helpers import assert_same, simulate
 from scipy import sparse, stats
 
 import sc_coexpr as scx
+from sc_coexpr._runtime.workers import run_single_threaded
 from sc_coexpr.stats.de.score import _Scores, _scores
+from sc_coexpr.stats.de.table import Table
 
 
 def design(n_first, n_second):
     return np.c_[np.ones(n_first + n_second), np.repeat([0, 1], [n_first, n_second])]
 
 
-def test_the_sums_are_those_of_a_weighted_regression():
+@pytest.mark.parametrize("n", [40, 1000])
+def test_the_sums_are_those_of_a_weighted_regression(n):
     rng = np.random.default_rng(0)
-    size, flag, phi = rng.lognormal(0, 0.5, 40), np.arange(40) >= 28, np.array([0, 0.3, 2])
-    x = rng.poisson(size[:, None] * rng.gamma(1, [1, 5, 50], (40, 3))).astype(float)
-    found = _Scores(*_scores(x, size, phi, flag))
+    size, flag, phi = rng.lognormal(0, 0.5, n), np.arange(n) >= 0.7 * n, np.array([0, 0.3, 2])
+    x = rng.poisson(size[:, None] * rng.gamma(1, [1, 5, 50], (n, 3))).astype(float)
+    found = _Scores(*run_single_threaded(_scores, Table(x), size, phi, flag))
     for gene, counts in enumerate(x.T):
         damping = 1 / (1 + phi[gene] * size * counts.mean())
         mean = size * (damping @ counts) / (damping @ size)
         u, w = (counts - mean) * damping, mean * damping
         a = flag - np.average(flag, weights=w)
         rest = u - w * a * (a @ u) / (a**2 @ w)
-        expected = a @ u, a**2 @ w, rest @ rest / w.sum() * 40 / 38
+        expected = a @ u, a**2 @ w, rest @ rest / w.sum() * n / (n - 2)
         assert_same([each[gene] for each in found[:3]], expected, 1e-9)
-        shuffled = rng.permuted(np.tile(flag, (100_000, 1)), axis=1) @ u
-        assert found.skew[gene] == pytest.approx(stats.skew(shuffled), abs=0.03)
+        skew = stats.skew(u) * stats.skew(flag * 1.0) * (n - 1) ** 0.5 / (n - 2)
+        assert found.skew[gene] == pytest.approx(skew, abs=1e-9)
+        if n < 100:
+            shuffled = rng.permuted(np.tile(flag, (100_000, 1)), axis=1) @ u
+            assert skew == pytest.approx(stats.skew(shuffled), abs=0.03)
 
 
 @pytest.mark.parametrize(

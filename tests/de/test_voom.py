@@ -8,7 +8,8 @@ from scipy import sparse
 
 from sc_coexpr._runtime.workers import Workers
 from sc_coexpr.stats import voom_test
-from sc_coexpr.stats.de import voom as _voom
+from sc_coexpr.stats.de import log_fit as _log_fit
+from sc_coexpr.stats.de import table as _table
 from sc_coexpr.stats.de.table import Table
 from sc_coexpr.stats.de.tmm import tmm_factors
 from sc_coexpr.stats.network.moderation import moderate
@@ -94,9 +95,25 @@ def test_bad_input(counts, design, message):
 
 @pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.csc_array, sparse.coo_array, np.array])
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
-def test_large_input_is_fitted_twice_instead_of_kept(samples, kind, dtype, monkeypatch):
+def test_the_cut_into_tasks_changes_nothing(samples, kind, dtype, monkeypatch):
     counts, design = np.minimum(np.asarray(samples[0]), 255), samples[1]
     expected = voom_test(counts, design)
-    monkeypatch.setattr(_voom, "_KEEP_UP_TO", 0)
-    monkeypatch.setattr(_voom, "_ENTRIES_PER_TASK", 1000)
+    monkeypatch.setattr(_table, "_WORK_PER_TASK", 1000)
+    monkeypatch.setattr(_log_fit, "_MOST_SUMS", 900)
     assert_same(voom_test(kind(counts.astype(dtype)), design), expected, 1e-10)
+
+
+def test_interpolated_weights_give_the_regression_of_each_gene():
+    counts = simulate(9000, 60, top=200, bottom=0.02).X
+    design = np.c_[np.ones(9000), np.arange(9000) % 3 == 0]
+    assert len(_log_fit.Nodes.of(design, np.log2(counts.sum(axis=1).A1)).like) < 4500
+    beta, unscaled, variance = naive.voom(counts.toarray(), design)
+    t = beta / np.sqrt(unscaled * moderate(variance, 8998)[0])
+    assert_same(voom_test(counts, design, normalization="total")["t"], t, 1e-4)
+
+
+def test_counts_need_not_be_whole():
+    counts = simulate(12, 200, top=900, bottom=3).X.toarray() * 0.7
+    design = np.c_[np.ones(12), np.arange(12) % 2]
+    found = voom_test(counts, design, normalization="total")
+    assert_same(found["log2fc"], naive.voom(counts, design)[0], 1e-8)

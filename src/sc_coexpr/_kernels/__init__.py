@@ -11,6 +11,7 @@ if TYPE_CHECKING:
         copula,
         counts,
         cscore,
+        de,
         gamma,
         kendall,
         pairs,
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
         scores,
         shrinkage,
         thinning,
-        voom,
     )
 
 __all__ = [
@@ -30,6 +30,7 @@ __all__ = [
     "copula",
     "counts",
     "cscore",
+    "de",
     "gamma",
     "kendall",
     "pairs",
@@ -40,7 +41,6 @@ __all__ = [
     "scores",
     "shrinkage",
     "thinning",
-    "voom",
 ]
 
 PANEL = 64

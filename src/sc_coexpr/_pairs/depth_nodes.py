@@ -19,16 +19,16 @@ _LAGRANGE_SCALES = 1 / (CHEBYSHEV[:, None] - CHEBYSHEV + np.eye(NODES)).prod(axi
 
 
 class DepthNodes:
-    """Polynomial interpolation in log depth, in intervals at most one unit wide.
+    """Polynomial interpolation in log depth, in intervals at most `width` wide.
 
-    f(depth_i) ≈ Σ_q basis_iq f(node_q). For CS-CORE's weights the relative error is about 1e-7 in
-    every interval, however wide the whole range is.
+    f(depth_i) ≈ Σ_q basis_iq f(node_q). For CS-CORE's weights the relative error is about 1e-7 at
+    the default width, however wide the whole range is.
     """
 
-    def __init__(self, depth: Array, weights: Array | None = None) -> None:
+    def __init__(self, depth: Array, weights: Array | None = None, width: float = 1) -> None:
         self._least = depth.min()
         self._extent = max(np.log(depth.max() / self._least), 1e-3)
-        self._n_intervals = int(np.ceil(self._extent))
+        self._n_intervals = int(np.ceil(self._extent / width))
         at_nodes = np.arange(self._n_intervals)[:, None] + (CHEBYSHEV + 1) / 2
         self.depth = self._least * np.exp(at_nodes.ravel() * self._extent / self._n_intervals)
         weights = np.ones(len(depth)) if weights is None else weights

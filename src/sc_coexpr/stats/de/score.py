@@ -17,13 +17,18 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import stdtr
 
+from ... import _kernels
+from ..._counts.sums import add_up
+from ..._pairs.depth_nodes import DepthNodes
 from ..._runtime.types import Array, Matrix
 from ..._runtime.workers import Workers, spans
 from ..network.moderation import moderate
 from .table import Table, checked_samples
 
-_ENTRIES_PER_TASK = 1 << 16
-"""A run of genes, and the arrays made of it, stay in the L2 cache."""
+_MOST_EXACT = 200
+"""In a larger group, a few sizes stand in for all in the sums that do not depend on counts."""
+_NODE_WIDTH = 0.25
+"""They are then right to 1e-10, as they must be: variances are their differences."""
 _PRIOR_COUNTS = 20
 """A gene's own φ outweighs the typical one from this total count. It only sets the weights."""
 _CUTS = (8, 4, 3, 3, 3, 3, 3, 3)
@@ -64,25 +69,51 @@ def _sizes(counts: Table) -> Array:
     return size / size.mean()
 
 
-def _scores(x: Array, size: Array, dispersion: Array, in_second: Array) -> Array:
-    """Return the fields of `_Scores` for some genes, whose counts `x` are ``[sample, gene]``."""
-    n, flags = len(x), np.array([~in_second, in_second], np.float64)
-    damping = 1 / (1 + size[:, None] * (dispersion * x.mean(axis=0)))
-    u, w = x * damping, size[:, None] * damping
-    seen, expected = (np.einsum("ki,ig->kg", flags, each) for each in (u, w))
+def _powers(counts: Table, size: Array, damping: Array, samples: Array, workers: Workers) -> Array:
+    """Return the sums over `samples` of w, w², w³ and what `add_damped_powers` lists, by gene."""
+    genes = np.arange(len(damping))
+
+    def of_nonzeros(run: Array) -> Array:
+        sums = np.zeros((len(genes), 6))
+        _kernels.de.add_damped_powers(*counts.rows(run, genes), size, damping, sums)
+        return sums
+
+    sizes, shares = size[samples], np.ones(len(samples))
+    if len(samples) > _MOST_EXACT:
+        nodes = DepthNodes(sizes, width=_NODE_WIDTH)
+        sizes, shares = nodes.depth, nodes.sizes
+
+    def of_sizes(run: slice) -> Array:
+        w = sizes[:, None] / (1 + sizes[:, None] * damping[run])
+        return np.array([np.einsum("i,ig->g", shares, each) for each in (w, w * w, w * w * w)])
+
+    of_w = np.hstack(workers.map(of_sizes, spans(len(genes), 256)))
+    of_u = add_up(workers.stream(of_nonzeros, counts.runs(samples), "scoring genes"))
+    return np.vstack([of_w, of_u.T])
+
+
+def _scores(
+    counts: Table, size: Array, dispersion: Array, in_second: Array, workers: Workers
+) -> Array:
+    """Return the fields of `_Scores`, from sums of powers of u and w at a mean of 0 and of 1."""
+    n, damping = len(size), dispersion * counts.gene_totals / len(size)
+    groups = np.flatnonzero(~in_second), np.flatnonzero(in_second)
+    sums = np.stack([_powers(counts, size, damping, own, workers) for own in groups], axis=1)
+    expected, ww, www, seen, uu, uw, uuu, uuw, uww = sums
     mean = seen.sum(axis=0) / expected.sum(axis=0)
     share = expected[1] / expected.sum(axis=0)
-    u -= w * mean
-    squares, cubes = np.einsum("ig,ig->g", u, u), np.einsum("ig,ig,ig->g", u, u, u)
-    u -= w * (seen / expected - mean)[in_second.astype(np.intp)]
+    squares, within = (
+        np.maximum(uu - m * (2 * uw - m * ww), 0).sum(axis=0) for m in (mean, seen / expected)
+    )
+    cubes = np.sum(uuu - mean * (3 * uuw - mean * (3 * uww - mean * www)), axis=0)
     all_information = mean * expected.sum(axis=0)
     a = in_second - in_second.mean()
     third = np.sum(a**3) * cubes * n / ((n - 1) * (n - 2))
     # Half a count, shared between the groups, keeps the ratio finite.
     levels = seen / expected + 0.5 / np.maximum(1 + dispersion * mean, 1) / expected.sum(axis=0)
     with np.errstate(invalid="ignore", divide="ignore"):
-        scale = np.einsum("ig,ig->g", u, u) / all_information * n / (n - 2)
-        skew = np.nan_to_num(third / (a @ a * squares / (n - 1)) ** 1.5)
+        scale = within / all_information * n / (n - 2)
+        skew = np.where(squares > 0, third / (a @ a * squares / (n - 1)) ** 1.5, 0)
     total, information = seen[1] - mean * expected[1], all_information * share * (1 - share)
     return np.array([total, information, scale, skew, np.log2(levels[1] / levels[0])])
 
@@ -115,12 +146,8 @@ def score(counts: Table, in_second: Array, workers: Workers) -> Array:
     """Return log2 fold changes, t and p. No sample may be empty, nor either group."""
     (n_samples, n_genes), seen, size = counts.shape, counts.seen, _sizes(counts)
     dispersion = _dispersion(counts, size)
-    parts = workers.map(
-        lambda genes: _scores(counts.columns(genes), size, dispersion[genes], in_second),
-        spans(n_genes, max(_ENTRIES_PER_TASK // n_samples, 16)),
-        "scoring genes",
-    )
-    sums, mean = _Scores(*np.hstack(parts)[:, seen]), counts.gene_totals[seen] / n_samples
+    sums = _Scores(*_scores(counts, size, dispersion, in_second, workers)[:, seen])
+    mean = counts.gene_totals[seen] / n_samples
     scale, df = _moderated(sums.scale, mean, dispersion[seen], n_samples - 2)
     sd = np.sqrt(np.maximum(scale, 1e-12) * sums.information)
     shift = _common_shift(sums.total / sd, sums.information / sd)

@@ -1,37 +1,48 @@
-"""A matrix of samples by genes, for methods that need every entry but only a few at a time."""
+"""A matrix of samples by genes, whose values need not be whole numbers."""
 
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from ... import _kernels
 from ..._counts.damage import check_structure
+from ..._counts.matrix import CountMatrix, Rows
 from ..._counts.sources import as_matrix
 from ..._runtime.types import Array, Matrix
 
+_WORK_PER_TASK = 1 << 19
+"""Entries that take a few milliseconds."""
+
 
 class Table:
-    """A dense or sparse matrix, which hands over runs of rows or columns as dense float64."""
+    """A dense or sparse matrix, and the sums that tests start from."""
 
     def __init__(self, matrix: Matrix) -> None:
         self.shape: tuple[int, int] = matrix.shape
         self.is_sparse = sparse.issparse(matrix)
-        self.matrix = sparse.csr_array(matrix) if self.is_sparse else matrix
-        if self.is_sparse and not self.matrix.has_canonical_format:
-            self.matrix = self.matrix.astype(np.float64, copy=True)
-            self.matrix.sum_duplicates()
+        self.matrix = matrix
+        if self.is_sparse:  # SciPy would add in the matrix's own type, or convert it each time
+            given = sparse.csr_array(matrix)
+            arrays = given.data.astype(np.float64, copy=False), given.indices, given.indptr
+            self.matrix = sparse.csr_array(arrays, self.shape)
+            if not self.matrix.has_canonical_format:
+                self.matrix = self.matrix.copy()
+                self.matrix.sum_duplicates()
 
     @cached_property
-    def _by_gene(self) -> Matrix:
-        return self.matrix.tocsc()
+    def _by_rows(self) -> CountMatrix:
+        return CountMatrix(self.matrix, checked=True)
+
+    @cached_property
+    def _squared(self) -> sparse.csr_array:
+        arrays = self.matrix.data**2, self.matrix.indices, self.matrix.indptr
+        return sparse.csr_array(arrays, self.shape)
 
     @cached_property
     def totals(self) -> Array:
         """Each row's sum."""
-        if self.is_sparse:  # SciPy would add in the matrix's own type
+        if self.is_sparse:
             return self.matrix @ np.ones(self.shape[1])
         return self.matrix.sum(axis=1, dtype=np.float64)
 
@@ -56,8 +67,12 @@ class Table:
     def weighted_squares(self, weights: Array) -> Array:
         """Return each column's sum of squares, with a weight for each row."""
         if self.is_sparse:
-            return weights @ self.matrix.astype(np.float64).power(2)
+            return weights @ self._squared
         return np.einsum("ig,ig,i->g", self.matrix, self.matrix, weights)
+
+    def root_totals(self, samples: Array) -> Array:
+        """Return some rows' sums of square roots."""
+        return (self.matrix[samples].astype(np.float64, copy=False) ** 0.5).sum(axis=1)
 
     @property
     def most_nonzeros(self) -> Array:
@@ -66,29 +81,19 @@ class Table:
             np.diff(self.matrix.indptr) if self.is_sparse else np.full(self.shape[0], self.shape[1])
         )
 
-    def rows(self, run: slice, function: Callable[[Array], Array] = np.asarray) -> Array:
-        """Return some rows, or a `function` of each of their entries."""
-        if not self.is_sparse:
-            return function(np.ascontiguousarray(self.matrix[run], np.float64))
-        out = np.empty((run.stop - run.start, self.shape[1]))
-        _fill(out, self.matrix, run, function)
-        return out
+    def rows(self, samples: Array, genes: Array) -> Rows:
+        """Return some samples and genes, as kernels read them."""
+        return self._by_rows.rows(samples, genes)
 
-    def columns(self, run: slice, function: Callable[[Array], Array] = np.asarray) -> Array:
-        """Return some columns, or a `function` of each of their entries."""
-        if not self.is_sparse:
-            return function(np.ascontiguousarray(self.matrix[:, run], np.float64))
-        out = np.empty((self.shape[0], run.stop - run.start))
-        _fill(out.T, self._by_gene, run, function)
-        return out
+    def dense(self, run: slice) -> Array:
+        """Return some rows as an array."""
+        return np.asarray(self.matrix[run].toarray() if self.is_sparse else self.matrix[run], float)
 
-
-def _fill(out: Array, compressed: Matrix, run: slice, function: Callable[[Array], Array]) -> None:
-    """Write a `function` of a run of a sparse matrix to `out`. It is applied to one zero only."""
-    starts = compressed.indptr[run.start : run.stop + 1]
-    out[...] = function(np.zeros(1))[0]
-    values = function(compressed.data[starts[0] : starts[-1]].astype(np.float64))
-    _kernels.voom.scatter(starts, compressed.indices, values, out)
+    def runs(self, samples: Array, work: Array | int = 0) -> list[Array]:
+        """Cut `samples` into tasks, by their non-zeros and any further `work` for each."""
+        work = self.most_nonzeros[samples] + work
+        firsts = np.unique((np.cumsum(work) - work) // _WORK_PER_TASK, return_index=True)[1]
+        return np.split(samples, firsts[1:])
 
 
 def design_fault(design: Array) -> str | None:

@@ -14,15 +14,15 @@ def tmm_factors(counts: Table, workers: Workers) -> Array:
     The reference is the sample whose upper quartile of shares is nearest the mean one. Where most
     quartiles are 0, it is the sample with the largest sum of square roots, as in edgeR.
     """
-    totals, seen = counts.totals, counts.seen
-    runs = spans(len(totals), (1 << 17) // counts.shape[1])
+    totals, seen, most_nonzeros = counts.totals, counts.seen, counts.most_nonzeros
+    samples, runs = np.arange(len(totals)), spans(len(totals), (1 << 17) // counts.shape[1])
     place = 0.75 * (seen.sum() - 1) + (~seen).sum()
-    is_zero = counts.most_nonzeros < counts.shape[1] - np.ceil(place)
+    is_zero = most_nonzeros < counts.shape[1] - np.ceil(place)
 
     def upper_quartiles(rows: slice) -> Array:
         if is_zero[rows].all():
             return np.zeros(rows.stop - rows.start)
-        ordered = np.sort(counts.rows(rows), axis=1)
+        ordered = np.sort(counts.dense(rows), axis=1)
         below, above = ordered[:, int(place)], ordered[:, int(np.ceil(place))]
         return (below + (above - below) * (place % 1)) / totals[rows]
 
@@ -30,19 +30,19 @@ def tmm_factors(counts: Table, workers: Workers) -> Array:
     if np.median(quartiles) > 0:
         reference = np.abs(quartiles - quartiles.mean()).argmin()
     else:
-        roots = workers.map(lambda rows: counts.rows(rows, np.sqrt).sum(axis=1), runs)
-        reference = np.concatenate(roots).argmax()
-    means, (standard,) = np.empty(len(totals)), counts.rows(slice(reference, reference + 1))
-    width = np.count_nonzero(standard)
+        reference = np.concatenate(workers.map(counts.root_totals, counts.runs(samples))).argmax()
+    means, (standard,) = np.empty(len(totals)), counts.dense(slice(reference, reference + 1))
+    genes = np.flatnonzero(standard)
 
-    def compare(rows: slice) -> None:
-        listed = np.full((3, rows.stop - rows.start, width), np.inf)
-        sizes = np.empty(listed.shape[1], np.int64)
-        _kernels.voom.log_ratios(
-            counts.rows(rows), totals[rows], standard, totals[reference], listed, sizes
+    def compare(run: slice) -> None:
+        width = min(len(genes), most_nonzeros[run].max())
+        listed = np.full((3, run.stop - run.start, width), np.inf)
+        sizes, rows = np.empty(listed.shape[1], np.int64), counts.rows(samples[run], genes)
+        _kernels.de.log_ratios(
+            *rows, totals[run], standard[genes], totals[reference], listed, sizes
         )
         ordered = np.sort(listed[:2, :, : sizes.max()], axis=2)
-        _kernels.voom.trimmed_means(listed, ordered, sizes, means[rows])
+        _kernels.de.trimmed_means(listed, ordered, sizes, means[run])
 
-    workers.map(compare, runs, "normalising")
+    workers.map(compare, spans(len(totals), (1 << 17) // len(genes)), "normalising")
     return np.exp2(means - means.mean())

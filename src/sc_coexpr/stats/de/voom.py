@@ -8,17 +8,15 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtr
 
 from ... import _kernels
+from ..._runtime.blas import one_blas_thread
 from ..._runtime.types import Array, Matrix
-from ..._runtime.workers import Workers, spans
+from ..._runtime.workers import Workers
 from ..network.moderation import moderate
+from .log_fit import LogFit, Nodes
 from .table import Table, checked_samples
 from .tmm import tmm_factors
 
 Normalization: TypeAlias = Literal["tmm", "total"]
-
-_ENTRIES_PER_TASK = 1 << 17
-_KEEP_UP_TO = 1 << 24
-"""The most residuals that are kept from the first fit for the second."""
 
 
 def with_intercept(design: Array, effects: Array) -> tuple[Array, Array]:
@@ -69,50 +67,29 @@ def _trend(log_count: Array, root_sd: Array) -> tuple[Array, Array]:
     return knots[corners], trend[corners]
 
 
+@one_blas_thread()
 def voom(counts: Table, design: Array, normalization: Normalization, workers: Workers) -> Array:
     """Return log2 fold changes, t and p for the last column. No sample may be empty.
 
     y = log2((count + 0.5) / (size + 1)) is fitted by least squares. The trend of √sd on mean log
     count, read at each fitted log count, gives weights for a second fit.
     """
-    (n_samples, n_genes), df = counts.shape, len(design) - design.shape[1]
+    df = len(design) - design.shape[1]
     size = counts.totals * (tmm_factors(counts, workers) if normalization == "tmm" else 1)
     log_size, (basis, triangle) = np.log2(size + 1), np.linalg.qr(design)
-    basis, n_terms = np.ascontiguousarray(basis), design.shape[1]
     # Log counts per million, as the method has it: the unit matters to a design with no intercept.
     log_size -= np.log2(1e6)
-
-    def fit(genes: slice) -> tuple[Array, Array, Array]:
-        values = counts.columns(genes, lambda count: np.log2(count + 0.5))
-        log_count, coefficients = values.mean(axis=0), np.zeros((n_terms, values.shape[1]))
-        values -= log_size[:, None]
-        _kernels.voom.remove_fit(values, basis, coefficients)
-        return values, coefficients, log_count
-
-    def summarise(genes: slice) -> Array:
-        residuals, _, log_count = first = fit(genes)
-        if n_samples * n_genes <= _KEEP_UP_TO:
-            kept[genes.start] = first
-        return np.array([log_count, (np.einsum("ig,ig->g", residuals, residuals) / df) ** 0.25])
-
-    runs, seen = spans(n_genes, max(_ENTRIES_PER_TASK // n_samples, 16)), counts.seen
-    kept: dict[int, tuple[Array, Array, Array]] = {}
-    knots, trend = _trend(*np.hstack(workers.map(summarise, runs, "fitting"))[:, seen])
+    fit, seen = LogFit(counts, basis, log_size, workers), counts.seen
+    knots, trend = _trend(fit.log_count[seen], (fit.residual[seen] / df) ** 0.25)
     # The curve can dip to 0 where counts are constant.
     trend = np.where(np.abs(trend) > 1e-6, trend, 1e-6)
 
-    def refit(genes: slice) -> Array:
-        residuals, coefficients, _ = kept.pop(genes.start) if genes.start in kept else fit(genes)
-        sums = np.zeros((n_terms + 1, n_terms + 1, residuals.shape[1]))
-        _kernels.voom.weighted_sums(residuals, basis, coefficients, log_size, knots, trend, sums)
-        # Eliminating the terms in turn leaves the last one's information and the residual sum.
-        for k in range(n_terms):
-            sums[k + 1 :, k + 1 :] -= sums[k + 1 :, k, None] * (sums[k + 1 :, k] / sums[k, k])
-        information = sums[-2, -2]
-        return np.array([coefficients[-1] + sums[-1, -2] / information, information, sums[-1, -1]])
+    def weigh(fitted: Array) -> Array:
+        _kernels.de.weigh_by_trend(fitted.reshape(-1), knots, trend)
+        return fitted
 
-    last, information, residual = np.hstack(workers.map(refit, runs, "weighting"))
-    variance, total_df = moderate(np.maximum(residual, 0) / df, df)
+    last, information, residual = fit.weighted(Nodes.of(design, log_size), weigh)
+    variance, total_df = moderate(residual / df, df)
     log2fc = np.where(seen, last / triangle[-1, -1], 0)
     t = log2fc * abs(triangle[-1, -1]) * np.sqrt(information / np.maximum(variance, 1e-12))
     return np.array([log2fc, t, 2 * stdtr(total_df, -np.abs(t))])
