@@ -94,11 +94,15 @@ class NullSource:
                 f"n_genes={n_genes} is too many: the most is {len(genes)}, the allowed genes that "
                 f"are detected in at least {min_detected:.2%} of the cells (min_detected)."
             )
-        n_rows = 2 * n_per_group
-        if self._donors is not None:
-            n_rows = sum(sorted(len(rows[:n_cells]) for rows in self._donors)[-n_rows:])
-        require_memory(32.0 * n_rows * n_genes, "a data set this large", "Draw fewer.")
+        require_memory(32.0 * self.most_entries(draw), "a data set this large", "Draw fewer.")
         return genes
+
+    def most_entries(self, draw: Draw) -> int:
+        """Return the size of the largest data set that can be drawn."""
+        n_rows = 2 * draw.n_per_group
+        if self._donors is not None:
+            n_rows = sum(sorted(len(rows[: draw.n_cells]) for rows in self._donors)[-n_rows:])
+        return n_rows * draw.n_genes
 
     def draw(self, draw: Draw, rng: np.random.Generator) -> NullData:
         """Draw genes, then samples; runs from one state of `rng` share what they can."""

@@ -1,9 +1,10 @@
 """How well tests find known effects, and how large the effects must be."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
-from itertools import product
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache, partial
+from inspect import signature
+from itertools import chain, product
 from math import prod
 from typing import Any, TypeAlias, TypeVar, get_args
 
@@ -24,7 +25,7 @@ from .._anndata.read.groups import Columns
 from .._anndata.read.selection import MaskVar
 from .._counts.matrix import CountMatrix
 from .._runtime.random import Seed, Streams
-from .._runtime.workers import Workers
+from .._runtime.workers import Workers, run_single_threaded
 from ..stats.de.thinning import Thinning, random_effects, thin
 from ..stats.de.voom import Normalization
 from ..stats.simulate.scoring import breaks_level, score_discoveries
@@ -34,6 +35,8 @@ from ._null import Draw, NullSource
 Value = TypeVar("Value")
 OneOrMore: TypeAlias = Value | Iterable[Value]
 
+_SMALL = 1 << 23
+"""The entries of a data set that takes 256 MB, and under a second, to test."""
 _OF_SIGNAL = ("null_fraction", "effect_sd", "keep")
 SETTINGS = (*Draw._fields, *_OF_SIGNAL, "normalization", "fdr")
 """The columns of a power study that are its settings. Only a study of donors has `n_cells`."""
@@ -147,77 +150,91 @@ def de_power(
     >>> power.groupby("n_per_group")["tpr"].mean().is_monotonic_increasing
     True
     """
-    adata = readable(adata, gene_symbols)
-    given = (
-        n_per_group,
-        n_genes,
-        min_detected,
-        labels,
-        n_cells,
-        null_fraction,
-        effect_sd,
-        keep,
-        normalization,
-        fdr,
-    )
-    grid = {name: listed(name, values) for name, values in zip(SETTINGS, given, strict=True)}
-    tests, streams = named_methods(test), Streams(np.random.default_rng(rng))
-    if sample_key is None and PSEUDOBULK in tests.values():
-        raise ValueError("The pseudobulk test adds up each donor's cells, so it needs sample_key.")
-    if sample_key is not None and PSEUDOBULK not in tests.values():
-        tests.setdefault(PSEUDOBULK, PSEUDOBULK)
-    require_replicates(n_replicates, len(tests) * prod(map(len, grid.values())))
-    draws = list(product(_draws(grid), range(n_replicates)))
-    rows = []
+    arguments = dict(locals())
     with Workers(n_jobs) as workers:
-        source = NullSource(adata, sample_key, layer, use_raw, mask_var, workers)
-        _check(grid, tests, source)
+        return _Study(arguments, workers).run()
+
+
+class _Study:
+    """The `arguments` of `de_power`, checked, and the counts that they name."""
+
+    def __init__(self, arguments: Mapping[str, Any], workers: Workers) -> None:
+        self._adata = readable(arguments["adata"], arguments["gene_symbols"])
+        self._grid = {name: listed(name, arguments[name]) for name in SETTINGS}
+        self._tests = tests = named_methods(arguments["test"])
+        self._streams, self._workers = Streams(np.random.default_rng(arguments["rng"])), workers
+        self._by_donor, self._n_replicates = (
+            arguments["sample_key"] is not None,
+            arguments["n_replicates"],
+        )
+        if not self._by_donor and PSEUDOBULK in tests.values():
+            raise ValueError(
+                "The pseudobulk test adds up each donor's cells, so it needs sample_key."
+            )
+        if self._by_donor and PSEUDOBULK not in tests.values():
+            tests.setdefault(PSEUDOBULK, PSEUDOBULK)
+        require_replicates(self._n_replicates, len(tests) * prod(map(len, self._grid.values())))
+        of_source = {
+            name: arguments[name] for name in ("sample_key", "layer", "use_raw", "mask_var")
+        }
+        self._source = NullSource(self._adata, workers=workers, **of_source)
+        _check(self._grid, tests, self._source)
         if any(each not in ON_ARRAYS for each in tests.values()):
-            require_unique(adata.var_names)
-        for done, (draw, replicate) in enumerate(draws, 1):
-            common = draw._asdict() | {"n_cells": draw.n_cells or np.inf}
-            for row in _replicate(
-                adata, source, draw, grid, tests, streams, replicate, workers.quietly()
-            ):
-                rows.append(common | row)
-            workers.show("testing", done, len(draws))
-    return pd.DataFrame(rows).drop(columns=["n_cells"] * (sample_key is None))
+            require_unique(self._adata.var_names)
 
+    def run(self, **changed: list[Any]) -> pd.DataFrame:
+        """Return the table, with any `changed` settings. Every run draws the same replicates."""
+        grid, workers = self._grid | changed, self._workers
+        draws = list(product(_draws(grid), range(self._n_replicates)))
 
-def _replicate(
-    adata: AnnData,
-    source: NullSource,
-    draw: Draw,
-    grid: Mapping[str, list[Any]],
-    tests: Mapping[str, DeTest],
-    streams: Streams,
-    replicate: int,
-    workers: Workers,
-) -> Iterator[dict[str, Any]]:
-    """Yield the rows of one null data set, under every signal, test and level."""
-    data = source.draw(draw, streams[2 * replicate])
-    null, groups, genes = CountMatrix(data.counts), data.groups, adata.var_names[data.genes]
-    for null_fraction, effect_sd, keep in product(*(grid[name] for name in _OF_SIGNAL)):
-        rng = streams[2 * replicate + 1]
-        seed = int(rng.integers(2**63))
-        effects = random_effects(np.ones(len(genes), bool), null_fraction, effect_sd, rng)
-        thinning = Thinning(keep, 1.0, groups.codes[:, None], effects[:, None])
-        counts = thin(null, thinning, seed, workers)
-        for name, test in tests.items():
-            pvalues = None
-            for normalization in grid["normalization"]:
-                if pvalues is None or test in BY_VOOM:
-                    pvalues = run_test(
-                        name, test, counts, groups, data.donors, genes, normalization, workers
-                    )
-                for level in grid["fdr"]:
-                    setting = null_fraction, effect_sd, keep, normalization, level
-                    yield {
-                        **dict(zip(SETTINGS[len(draw) :], setting, strict=True)),
-                        "test": name,
-                        "replicate": replicate,
-                        **score_discoveries(pvalues, effects != 0, level),
-                    }
+        def rows_of(task: tuple[Draw, int], workers: Workers) -> list[dict[str, Any]]:
+            common = task[0]._asdict() | {"n_cells": task[0].n_cells or np.inf}
+            return [common | row for row in self._replicate(*task, grid, workers)]
+
+        # Much of a replicate is on one thread, so small ones go side by side. Other people's tests
+        # may not allow that.
+        are_small = max(map(self._source.most_entries, _draws(grid))) <= _SMALL
+        if are_small and all(test in ON_ARRAYS for test in self._tests.values()):
+            tables = workers.map(partial(run_single_threaded, rows_of), draws, "testing")
+        else:
+            tables = []
+            for done, task in enumerate(draws, 1):
+                tables.append(rows_of(task, workers.quietly()))
+                workers.show("testing", done, len(draws))
+        return pd.DataFrame(chain(*tables)).drop(columns=["n_cells"] * (not self._by_donor))
+
+    def _replicate(
+        self, draw: Draw, replicate: int, grid: Mapping[str, list[Any]], workers: Workers
+    ) -> Iterator[dict[str, Any]]:
+        """Yield the rows of one null data set, under every signal, test and level."""
+        streams = self._streams
+        data = self._source.draw(draw, streams[2 * replicate])
+        null, groups, genes = (
+            CountMatrix(data.counts),
+            data.groups,
+            self._adata.var_names[data.genes],
+        )
+        for null_fraction, effect_sd, keep in product(*(grid[name] for name in _OF_SIGNAL)):
+            rng = streams[2 * replicate + 1]
+            seed = int(rng.integers(2**63))
+            effects = random_effects(np.ones(len(genes), bool), null_fraction, effect_sd, rng)
+            thinning = Thinning(keep, 1.0, groups.codes[:, None], effects[:, None])
+            counts = thin(null, thinning, seed, workers)
+            for name, test in self._tests.items():
+                pvalues = None
+                for normalization in grid["normalization"]:
+                    if pvalues is None or test in BY_VOOM:
+                        pvalues = run_test(
+                            name, test, counts, groups, data.donors, genes, normalization, workers
+                        )
+                    for level in grid["fdr"]:
+                        setting = null_fraction, effect_sd, keep, normalization, level
+                        yield {
+                            **dict(zip(SETTINGS[len(draw) :], setting, strict=True)),
+                            "test": name,
+                            "replicate": replicate,
+                            **score_discoveries(pvalues, effects != 0, level),
+                        }
 
 
 def _warn_if_invalid(table: pd.DataFrame, *, by_donor: bool) -> None:
@@ -270,22 +287,17 @@ def calibrate_effect_sd(
     >>> 1 < scx.tl.calibrate_effect_sd(adata, test="score", **options) < 8
     True
     """
-    from scipy.optimize import brentq
-
     require_number("target_tpr", target_tpr, 0, 1)
-    seed = (
-        int(rng)
-        if isinstance(rng, int | np.integer)
-        else int(np.random.default_rng(rng).integers(2**63))
-    )
     options |= {"n_per_group": n_per_group, "null_fraction": null_fraction, "fdr": fdr}
-
-    options.setdefault("test", "voom" if options.get("sample_key") is None else PSEUDOBULK)
+    by_donor = options.get("sample_key") is not None
+    options.setdefault("test", PSEUDOBULK if by_donor else "voom")
+    call = signature(de_power).bind(adata, effect_sd=1, rng=rng, **options)
+    call.apply_defaults()
     asked = list(named_methods(options["test"]))
 
     @cache
-    def study(log2_sd: float) -> pd.DataFrame:
-        table = de_power(adata, effect_sd=2.0**log2_sd, rng=seed, **options)
+    def table_at(log2_sd: float) -> pd.DataFrame:
+        table = study.run(effect_sd=[2.0**log2_sd])
         table = table[table["test"].isin(asked)]
         if table["replicate"].duplicated().any():
             raise ValueError("calibrate_effect_sd takes one value for each setting, and one test.")
@@ -293,17 +305,26 @@ def calibrate_effect_sd(
             raise ValueError(f"With null_fraction={null_fraction}, no gene has an effect to find.")
         return table
 
+    with Workers(call.arguments["n_jobs"]) as workers:
+        study = _Study(call.arguments, workers)
+        root = _solve(lambda log2_sd: float(table_at(log2_sd)["tpr"].mean()), target_tpr)
+        _warn_if_invalid(table_at(root), by_donor=by_donor)
+    return float(2**root)
+
+
+def _solve(tpr_at: Callable[[float], float], target_tpr: float) -> float:
+    """Return the log2 of the sd that gives `target_tpr`, or raise if none does."""
+    from scipy.optimize import brentq
+
     def gap(log2_sd: float) -> float:
-        miss = float(study(log2_sd)["tpr"].mean() - target_tpr)
+        miss = tpr_at(log2_sd) - target_tpr
         # The odds of a discovery grow about as the sd does, so this is within 1% of the answer.
         return miss * (abs(miss) > 0.01 * target_tpr * (1 - target_tpr))
 
     steps = range(6) if gap(0) < 0 else range(0, -7, -1)
     for log2_sd in steps[1:]:
         if (gap(log2_sd) < 0) != (gap(0) < 0):
-            root = brentq(gap, log2_sd - steps.step, log2_sd, xtol=0.015)
-            _warn_if_invalid(study(root), by_donor=options.get("sample_key") is not None)
-            return float(2**root)
+            return brentq(gap, log2_sd - steps.step, log2_sd, xtol=0.015)
     nearest = min(steps, key=lambda log2_sd: abs(gap(log2_sd)))
     advice = "Use more samples, deeper counts or a higher fdr." if gap(0) < 0 else "Aim higher."
     raise ValueError(
