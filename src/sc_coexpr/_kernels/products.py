@@ -60,11 +60,16 @@ def add_squares(out: Array, rows: Array, column: int, squares: Array) -> None:
 
 
 @helper
+def on_cache_line(room: Array) -> Array:
+    """Return `room` from its first cache line on: a vector across two is slow to load and store."""
+    return room[-np.int64(room.ctypes.data) % 64 // room.itemsize :]
+
+
+@helper
 def empty_square() -> Array:
-    """Return room for a panel's products with another, which starts on a cache line."""
-    room = np.empty(PANEL * PANEL + 16, np.float32)
-    first = -np.int64(room.ctypes.data) % 64 // 4
-    return room[first : first + PANEL * PANEL].reshape(PANEL, PANEL)
+    """Return room for a panel's products with another."""
+    room = on_cache_line(np.empty(PANEL * PANEL + 16, np.float32))
+    return room[: PANEL * PANEL].reshape(PANEL, PANEL)
 
 
 @helper
