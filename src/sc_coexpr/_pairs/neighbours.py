@@ -109,7 +109,7 @@ def _add_block(
         inputs = *block.panel(panel), around.depth, around.batches, own.strata, of_bins
         outputs = signs[panel, lead : lead + size], scores[panel], masks.counts
         _kernels.rank.fill_signs(*inputs, lead, TIE_TOLERANCE, *outputs, sums.sign_totals[panel])
-        sums.powers.add(own, scores, panel)
+        sums.powers.add(own, scores[panel], panel)
 
     def multiply(panel: int) -> None:
         sums.concordance.add_listed(_kernels.rank.add_concordance, panel, masks, signs[panel])

@@ -16,7 +16,7 @@ from .._runtime.workers import Workers
 from .depth_nodes import DepthNodes
 from .influences import InfluenceProducts, InfluenceSums
 from .pair_matrix import PairMatrix
-from .panels import by_panel, from_panels, n_panels
+from .panels import aligned, by_panel, from_panels, n_panels
 from .products import Split, SplitProducts
 from .strata import CellData, StratumPowers
 from .tiles import Layout, Pairs
@@ -74,8 +74,8 @@ class _Filler:
         for (mean, damping, phi), out in zip(self._model, self.at_nodes.panels, strict=True):
             _kernels.cscore.fill_zeros(nodes.depth, mean, damping, phi, out)
 
-    def __call__(self, cells: _CellBlock, out: Split, panel: int) -> None:
-        (mean, damping, phi), values = self._model[panel], out.panels[panel]
+    def __call__(self, cells: _CellBlock, panel: int, values: Array, corrections: Block) -> None:
+        mean, damping, phi = self._model[panel]
         depth, kernels = cells.data.depth, _kernels.cscore
         if damping.min() < 0:  # near its pole, a weight is too steep to interpolate
             kernels.fill_zeros(depth, mean, damping, phi, values)
@@ -83,7 +83,7 @@ class _Filler:
             at_nodes = self.at_nodes.panels[panel]
             kernels.interpolate_zeros(cells.first_node, cells.node_shares, at_nodes, values)
         counts = cells.counts.panel(panel)
-        kernels.fill_counts(*counts, depth, mean, damping, phi, values, out.corrections.counts)
+        kernels.fill_counts(*counts, depth, mean, damping, phi, values, corrections.counts)
 
 
 class ResidualSums:
@@ -109,6 +109,10 @@ class ResidualSums:
             self._powers.append(StratumPowers(len(order), usable, n_columns))
         if (terms := residuals.influence_terms) is not None:
             self._influences.append(InfluenceSums(terms, layout, nodes, n_dense))
+        self._n_whole = (
+            n_panels(len(order)) if self._influences else max(layout.panels.stop, n_dense)
+        )
+        """Past this many panels, products need only the corrections at the non-zeros."""
 
     @property
     def _sums(self) -> tuple[object, ...]:
@@ -126,14 +130,16 @@ class ResidualSums:
             room = room._replace(corrections=block.counts)
 
         def fill(panel: int) -> None:
-            self._fill(block, room, panel)
+            own = room.panels[panel]
+            if panel >= self._n_whole:  # a panel of its own stays in the cache
+                own = aligned(own.shape, np.float32)
+            self._fill(block, panel, own, room.corrections)
             # Taking the fit off one of two factors takes it off their product, so the corrections
             # can stay as they are.
             if self._explained is not None:
-                own = room.panels[panel]
                 _kernels.products.remove_fit(own, *cells.basis, self._explained[panel])
             for powers in self._powers:
-                powers.add(cells, room.panels, panel)
+                powers.add(cells, own, panel)
 
         columns = self.matrix.layout.panels
         workers.map(fill, range(columns.start, n_panels(len(self.matrix.order))))
@@ -201,7 +207,7 @@ def project_residuals(
 
     def project(sums: Array, own: _CellBlock, room: Split, panel: int) -> None:
         for fill, out in zip(fillers, sums[panel], strict=True):
-            fill(own, room, panel)
+            fill(own, panel, room.panels[panel], room.corrections)
             _kernels.products.project(room.panels[panel], *own.data.basis, out)
 
     def add(part: Part, workers: Workers, *per_cell: Array) -> Array:

@@ -70,9 +70,9 @@ class StratumPowers:
     def add(self, cells: CellData, scores: Array, panel: int) -> None:
         """Take in one panel of the scores of a block of cells."""
         given = cells.strata, cells.basis_values, self._usable
-        _kernels.scores.add_powers(scores[panel], *given, self._sums[panel])
+        _kernels.scores.add_powers(scores, *given, self._sums[panel])
         if self._along.size:
-            _kernels.products.project(scores[panel] ** 2, *cells.basis, self._along[panel])
+            _kernels.products.project(scores**2, *cells.basis, self._along[panel])
 
     @property
     def by_gene(self) -> Array:
