@@ -5,6 +5,7 @@ import signal
 import tempfile
 from contextlib import closing
 from functools import partial
+from itertools import product
 
 import anndata as ad
 import dask.array as da
@@ -237,14 +238,14 @@ def only_from_the_cluster(parts, add_up=_runners.add_up):
     return add_up(parts)
 
 
-def die_on_a_later_read(block, folder):
-    """Kill the worker that reads a block for the 8th time, when it holds copies of others."""
+def counted_read(block, folder, fatal=None):
+    """Leave a numbered file for each read of a block. The `fatal` one kills its worker."""
     for number in range(1000):
         try:
             (folder / str(number)).touch(exist_ok=False)
         except FileExistsError:
             continue
-        if number == 7:
+        if number == fatal:
             os.kill(os.getpid(), signal.SIGKILL)
         break
     return block
@@ -252,8 +253,21 @@ def die_on_a_later_read(block, folder):
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
 def test_on_a_cluster_even_when_a_worker_dies(cells, tmp_path, monkeypatch):
-    lazy, doomed = chunked(cells, (100, 80)), chunked(cells, (100, 80))
-    doomed.X = doomed.X.map_blocks(die_on_a_later_read, tmp_path, meta=cells.X[:0, :0])
+    def watched(name, fatal=None):
+        adata = chunked(cells, (100, 80))
+        (tmp_path / name).mkdir()
+        adata.X = adata.X.map_blocks(counted_read, tmp_path / name, fatal, meta=cells.X[:0, :0])
+        return adata
+
+    def kill_a_holder_of_copies(*given, add_up=_runners._ClusterRunner.add_up):
+        if given[-1] == "summing pairs":
+            held = client.has_what()
+            address = max(held, key=lambda each: len(held[each]))
+            os.kill(client.run(os.getpid, workers=[address])[address], signal.SIGKILL)
+        return add_up(*given)
+
+    lazy, once = chunked(cells, (100, 80)), watched("once")
+    early, late = watched("early", fatal=7), watched("late")
     options = {
         "n_workers": 2,
         "threads_per_worker": 1,
@@ -269,13 +283,16 @@ def test_on_a_cluster_even_when_a_worker_dies(cells, tmp_path, monkeypatch):
         for matrix in (lazy.X.persist(), lazy.X.rechunk((250, 30))):
             lazy.X = matrix
             scx.tl.coexpression(lazy, key_added="rank", **CALLS["rank"])
-        before = set(client.run(os.getpid).values())
-        scx.tl.coexpression(doomed, key_added="cscore", **CALLS["cscore"])
+        for adata in (once, early):
+            scx.tl.coexpression(adata, key_added="cscore", **CALLS["cscore"])
         client.wait_for_workers(2)
-        assert set(client.run(os.getpid).values()) != before
+        monkeypatch.setattr(_runners._ClusterRunner, "add_up", kill_a_holder_of_copies)
+        scx.tl.coexpression(late, key_added="cscore", **CALLS["cscore"])
     assert_same_results(lazy, cells)
-    for name in doomed.varp:
-        assert_same(doomed.varp[name], lazy.varp[name], 0)
+    n_reads = {folder.name: len(list(folder.iterdir())) for folder in tmp_path.iterdir()}
+    assert n_reads["once"] == 9 < min(n_reads["early"], n_reads["late"])
+    for name, adata in product(once.varp, (once, early, late)):
+        assert_same(adata.varp[name], lazy.varp[name], 0)
 
 
 def test_an_interrupt_leaves_no_spill_and_no_result(cells, tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ from .sums import Sums, add_up
 from .tasks import Task
 
 _CELLS_PER_BLOCK = 1536
-"""A panel of this many cells, 384 KB, stays in the L2 cache while genes are multiplied with it."""
+"""A panel of this many cells, 384 KB, stays in the L2 cache while it is filled and multiplied."""
 _DENSE_ENTRIES_PER_PART = 1 << 25
 
 

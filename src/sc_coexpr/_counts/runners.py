@@ -2,14 +2,15 @@
 
 import copy
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 
 from .._runtime.memory import free_memory
-from .._runtime.types import Array
+from .._runtime.types import Array, Matrix
 from .._runtime.workers import Result, Workers, run_single_threaded, spans
 from .damage import reading
 from .matrix import CountMatrix
@@ -53,8 +54,10 @@ class Runner:
         spill = Spill(workers) if copy else None
 
         def check(chunk: CountMatrix) -> Checked:
-            sums, valid, packed = _check(chunk, spill is not None and spill.has_room)
-            return sums, valid, spill.put(packed).then(Packed.unpack) if spill and packed else None
+            sums, valid, copied = _check(chunk, spill is not None and spill.has_room)
+            if spill is None or copied is None:
+                return sums, valid, None
+            return sums, valid, spill.put(Packed.of([copied])).then(Packed.unpack)
 
         return self.results([chunk.then(check) for chunk in chunks], workers, "checking counts")
 
@@ -77,10 +80,17 @@ class _ClusterRunner(Runner):
         self._client = client
         self._submit = partial(client.submit, pure=False)
 
-    def _start(self, tasks: Sequence[Task[object]]) -> list[Any]:
+    def _start(self, tasks: Sequence[Task[object]], places: Iterable[str] = ()) -> list[Any]:
+        """Start the tasks in their order, if possible on the workers that `places` names."""
         # One by one, since tasks carry a few values a cell, which is too much for one graph.
         # Scattering those values instead would leave dask unable to redo a dead worker's tasks.
-        return [self._client.compute(task.delayed()) for task in tasks]
+        # With its usual timeout, dask would load every task's blocks before it finished one task.
+        start, places = partial(self._client.compute, fifo_timeout=0), iter(places)
+        return [
+            start(task.delayed(), workers=place, allow_other_workers=place is not None)
+            for task in tasks
+            for place in [next(places, None)]
+        ]
 
     def results(
         self, tasks: Sequence[Task[Result]], workers: Workers, label: str
@@ -106,11 +116,14 @@ class _ClusterRunner(Runner):
     ) -> Iterator[Checked]:
         free = self._client.run(free_memory)
         room = sum({address.rpartition(":")[0]: own for address, own in free.items()}.values()) / 4
-        held = self._start([chunk.then(_check, copy) for chunk in chunks])
+        # One worker reads all of a chunk's blocks, and the chunks whose sums are added together.
+        threads = [name for name, n in self._client.nthreads().items() for _ in range(n)]
+        places = cycle(name for name in threads for _ in range(_SUMS_PER_TASK))
+        held = self._start([chunk.then(_check, copy) for chunk in chunks], places)
         reports = self._client.map(_report, held, pure=False, priority=1)
         for sums, valid, n_bytes in _collect(reports, workers, "checking counts"):
             room, future = room - n_bytes, held.pop(0)
-            kept = Task(lambda checked: checked[2].unpack(), FromDask(future))
+            kept = Task(lambda checked: CountMatrix(checked[2], checked=True), FromDask(future))
             yield sums, valid, kept if n_bytes and room > 0 else None
 
     def regroup(
@@ -138,15 +151,15 @@ class _ClusterRunner(Runner):
         return joined
 
 
-def _check(chunk: CountMatrix, copy: bool) -> tuple[Array, bool, Packed | None]:
+def _check(chunk: CountMatrix, copy: bool) -> tuple[Array, bool, Matrix | None]:
     sums, valid = run_single_threaded(chunk.sum_rows)
-    return sums, valid, Packed.of([chunk.as_csr()]) if copy and valid else None
+    return sums, valid, chunk.as_csr() if copy and valid else None
 
 
-def _report(checked: tuple[Array, bool, Packed | None]) -> tuple[Array, bool, int]:
+def _report(checked: tuple[Array, bool, Matrix | None]) -> tuple[Array, bool, int]:
     """Put the size of the copy in its place, so that the copy stays with its worker."""
-    sums, valid, packed = checked
-    return sums, valid, sum(array.nbytes for array in packed[:3]) if packed else 0
+    sums, valid, copied = checked
+    return sums, valid, 0 if copied is None else copied.data.nbytes + copied.indices.nbytes
 
 
 def _on_one_thread(loaded: tuple[object, ...], function: Callable[..., Sums]) -> Sums:

@@ -29,6 +29,10 @@ class PairMatrix:
         self._rows = np.arange(len(self.order)) - self._first if layout.stripe else self.order
         self.values: Array = np.zeros((len(self.order) - self._first, len(layout.columns)), dtype)
 
+    def __sizeof__(self) -> int:
+        # dask goes by this when it decides whether to move a result, or to spill it.
+        return self.values.nbytes
+
     def __iadd__(self, other: Self) -> Self:
         self.values += other.values
         return self

@@ -1,5 +1,6 @@
 """Sums over cells of the products of two genes' residuals."""
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, Self
@@ -117,6 +118,9 @@ class ResidualSums:
     @property
     def _sums(self) -> tuple[object, ...]:
         return self.matrix, self._products.at_nodes, *self._powers, *self._influences
+
+    def __sizeof__(self) -> int:
+        return sum(map(sys.getsizeof, self._sums))
 
     def __iadd__(self, other: Self) -> Self:
         add_into(self._sums, other._sums)
