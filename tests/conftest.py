@@ -1,3 +1,5 @@
+import gc
+
 import matplotlib
 import pytest
 from helpers import reference, simulate
@@ -6,6 +8,8 @@ from hypothesis import settings
 import sc_coexpr as scx
 
 matplotlib.use("agg")
+# numba and scanpy leave millions of objects, which the collector would go through again and again.
+gc.set_threshold(100_000, 20, 100)
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 

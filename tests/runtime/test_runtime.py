@@ -5,10 +5,12 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
+import register_kernels
 from helpers import assert_same, network, simulate
 
 import sc_coexpr as scx
@@ -135,13 +137,11 @@ def test_a_broken_cache_file_is_compiled_again(suffix, harm, tmp_path, monkeypat
 
 def test_kernels_for_a_cpu_with_few_registers(tmp_path):
     code = f"""
-import sc_coexpr as scx, numpy as np
+import sys; sys.path.append({str(Path(__file__).parent)!r})
+import numpy as np, register_kernels
 from sc_coexpr._kernels.compiler import vector
-adata = scx.tl.coexpression(scx.datasets.pbmc(), "rank", copy=True)
-np.save({str(tmp_path / "generic.npy")!r}, [adata.varp["coexpr"], adata.varp["coexpr_z"]])
+np.save({str(tmp_path / "generic.npy")!r}, register_kernels.results())
 print(vector.REGISTER_FLOATS)
 """
     assert python(code, NUMBA_CPU_NAME="generic") == "64"
-    assert_same(
-        np.load(tmp_path / "generic.npy"), network(scx.datasets.pbmc(), "rank", shrink=None)
-    )
+    assert_same(np.load(tmp_path / "generic.npy"), register_kernels.results())
