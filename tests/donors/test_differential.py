@@ -114,6 +114,13 @@ def test_bad_designs(small, options, message):
     assert KEY not in small.uns
 
 
+def test_work_that_cannot_fit_is_refused_with_advice_that_applies(small, monkeypatch):
+    monkeypatch.setattr("sc_coexpr._runtime.memory.free_memory", lambda: 1e5)
+    with pytest.raises(MemoryError, match=r"with n_top_genes or mask_var\.$"):
+        changes(small)
+    assert KEY not in small.uns
+
+
 def test_the_two_correlations_are_those_of_coexpression():
     cells = study(DESIGNS["partly paired"], 60, lost=True)
     changes(cells, depth="row_sums")

@@ -24,6 +24,11 @@ _PRODUCTS_PER_TASK = 1 << 17
 """So many, 512 KB, stay in the cache from one formula to the next."""
 
 
+def tile_side(n_samples: int) -> int:
+    """Return the side of the tiles for which every sample's products are held at once."""
+    return min(int(np.sqrt(_HELD_PRODUCTS / n_samples)), _WIDEST_TILE)
+
+
 class Run(NamedTuple):
     """Some cells of one sample."""
 
@@ -147,8 +152,7 @@ class SampleCells:
         the two `factors`. So that memory does not grow with the samples, the more there are, the
         more passes over the counts it takes.
         """
-        side = min(int(np.sqrt(_HELD_PRODUCTS / len(self.sizes))), _WIDEST_TILE)
-        every = tiles(self.n_genes, side)
+        every = tiles(self.n_genes, tile_side(len(self.sizes)))
         for done, tile in enumerate(every, 1):
             self._over_tile(tile, factors, function)
             self.workers.show("comparing samples", done, len(every))

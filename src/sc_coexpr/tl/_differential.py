@@ -16,7 +16,12 @@ from .._anndata.read.groups import Columns, Label, column_names, title_of, warn_
 from .._anndata.read.sample_cells import ScreenedSamples, Source
 from .._anndata.read.samples import PlannedTest, Study
 from .._anndata.read.selection import MaskVar, allowed_genes, recorded_mask, top_genes
-from .._anndata.store.network import PackedNetwork, check_size, claim_networks, write_networks
+from .._anndata.store.network import (
+    PackedNetwork,
+    claim_networks,
+    require_room_for_networks,
+    write_networks,
+)
 from .._runtime.types import Array
 from .._runtime.workers import Workers
 from ..stats.cscore.estimator import CSCORE
@@ -24,6 +29,7 @@ from ..stats.donors.network import SIDES, differential_network
 from ..stats.donors.pairs import pair_changes
 from ..stats.network.estimator import estimate_networks
 from ..stats.network.finish import Network, Options
+from ..stats.network.size import differential_bytes
 
 
 def differential_coexpression(
@@ -125,7 +131,10 @@ def differential_coexpression(
         }
         require_unique(adata.var_names[np.unique(np.concatenate(list(genes.values())))])
         designs = [source.design(test.samples.cells, genes[test.group]) for test in tests]
-        check_size(designs, adata.n_vars, 4, 4)
+        n_bytes = differential_bytes(
+            designs, adata.n_vars, max(len(t.samples.cells) for t in tests)
+        )
+        require_room_for_networks(n_bytes, designs, can_keep_edges=False)
         warn_of_skipped("samples with too few cells", small)
         warn_of_skipped("groups", skipped)
         loaded = screened.load([(t.group, t.samples.cells, genes[t.group]) for t in tests])

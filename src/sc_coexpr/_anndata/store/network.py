@@ -21,7 +21,7 @@ from ..._runtime.workers import Workers, spans
 from ...stats.network.design import Design
 from ...stats.network.estimator import Recipe
 from ...stats.network.finish import Network, Options
-from ...stats.network.size import network_bytes
+from ...stats.network.size import index_type, network_bytes
 from ..names import require_room
 from ..read.counts import Counts
 from ..read.groups import Label
@@ -39,10 +39,6 @@ from .layout.slot import Slot
 from .slots import Claim, is_entry
 
 FORMAT_VERSION = 2
-
-
-def _index_type(n_entries: int) -> type:
-    return np.int32 if n_entries < 2**31 else np.int64
 
 
 def is_network(entry: Any) -> bool:
@@ -67,19 +63,18 @@ def claim_networks(
     return Claim(adata, NETWORK, key, [*slots, network_depth_slot(key)])
 
 
-def check_size(designs: Iterable[Design], n_vars: int, n_stored: int, n_working: int = 0) -> None:
-    """Raise unless memory holds `n_stored` matrices for each network, and `n_working` more."""
-    shapes = [(d.targets.sum() or len(d.genes), len(d.genes)) for d in designs]
-    sizes = [int(rows) * columns for rows, columns in shapes]
-    stored = sum(
-        n * (4 if n == n_vars**2 else 4 + np.dtype(_index_type(n)).itemsize) for n in sizes
-    )
-    subject = "a network" if len(sizes) == 1 else f"{len(sizes)} networks"
+def require_room_for_networks(
+    n_bytes: float, designs: Sequence[Design], *, can_keep_edges: bool
+) -> None:
+    """Raise unless memory holds the `n_bytes` that these networks take."""
+    subject = "a network" if len(designs) == 1 else f"{len(designs)} networks"
     require_room(
-        n_stored * stored + 4 * n_working * max(sizes),
-        f"{subject} of {max(columns for _, columns in shapes):,} genes",
-        "Ask for fewer, with n_top_genes or mask_var.",
-        "Lower --n-top-genes.",
+        n_bytes,
+        f"{subject} of {max(len(design.genes) for design in designs):,} genes",
+        "Ask for fewer, with n_top_genes or mask_var"
+        + ', or pass store="edges"' * can_keep_edges
+        + ".",
+        "Lower --n-top-genes" + ", or pass --store edges" * can_keep_edges + ".",
     )
 
 
@@ -104,13 +99,8 @@ def choose_store(
         too_large = size(options) + loaded > memory.free_memory()
         store = "edges" if too_large or (by_group and options.shrink) else "all"
     options = options._replace(store=store)
-    subject = "a network" if len(designs) == 1 else f"{len(designs)} networks"
-    require_room(
-        size(options) + loaded,
-        f"{subject} of {max(len(design.genes) for design in designs):,} genes",
-        'Ask for fewer, with n_top_genes or mask_var, or pass store="edges".',
-        "Lower --n-top-genes, or pass --store edges.",
-    )
+    can_keep_edges = store == "all" and not designs[0].targets.any()
+    require_room_for_networks(size(options) + loaded, designs, can_keep_edges=can_keep_edges)
     return options
 
 
@@ -121,7 +111,7 @@ def embed(values: Matrix, rows: Array, columns: Array, n_vars: int, workers: Wor
         return sparse.csr_matrix((values.data, places), shape=(n_vars, n_vars))
     if values.size == n_vars**2:
         return values
-    indices: Array = np.empty(values.shape, _index_type(values.size))
+    indices: Array = np.empty(values.shape, index_type(values.size))
     columns = columns.astype(indices.dtype)
     workers.map(
         lambda part: np.copyto(indices[part], columns),

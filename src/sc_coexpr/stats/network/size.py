@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from ..._pairs.samples import tile_side
 from ..._pairs.tiles import stripe_entries
 from .depth.reference import N_CANDIDATES
 from .design import Design
@@ -14,6 +17,27 @@ _PER_NONZERO = 24
 """A part of the counts as it is read, as the kernels take it, and sorted by gene."""
 _MOST_NONZEROS = 1 << 24
 """Those of the parts that are in memory at once."""
+
+
+def index_type(n_entries: int) -> type:
+    """Return the type of the indices of a stored matrix."""
+    return np.int32 if n_entries < 2**31 else np.int64
+
+
+def _stored_bytes(n_entries: int, n_vars: int) -> int:
+    """Return the size of one matrix in `varp`, which is dense only if it has every gene."""
+    return n_entries * (4 + np.dtype(index_type(n_entries)).itemsize * (n_entries < n_vars**2))
+
+
+def differential_bytes(designs: Sequence[Design], n_vars: int, n_samples: int) -> float:
+    """Return the peak memory of differential networks, each of at most `n_samples`.
+
+    Each stores four matrices, and is made from four: the estimates and z of its two sides.
+    """
+    sizes = [len(design.genes) for design in designs]
+    stored = 4 * sum(_stored_bytes(size**2, n_vars) for size in sizes)
+    products = n_samples * min(max(sizes), tile_side(n_samples)) ** 2
+    return stored + 4 * (4 * max(sizes) ** 2 + products) + _PER_GENE * max(sizes)
 
 
 def network_bytes(
@@ -35,7 +59,7 @@ def network_bytes(
         elif options.store == "edges":
             sums = min(sums, stripe_entries(n_genes))
         size = (n_targets or n_genes) * n_genes * (options.store == "all")
-        own = n_results * size * (4 if size == n_vars**2 else 8 if size < 2**31 else 12)
+        own = n_results * _stored_bytes(size, n_vars)
         # Each part from disk brings sums of its own, which are added to the total.
         held = 4 * max(n_sums * sums * (1 + bool(n_streamed)), n_results * size)
         working = max(working, max(held + 8 * leading - own, 0) + _PER_GENE * n_genes)
