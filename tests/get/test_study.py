@@ -217,6 +217,9 @@ def test_the_summary_tells_doublets_from_a_programme(study):
     own = summary.loc[3, name_of(study, OWN, 3)]
     assert (own["explained_by"], own["explained_level"]) == ("state", "on")
 
+    assert summary["explained_by"].isna().equals(summary["explained_share"] < 0.05)
+    assert summary["explained_by"].isna().any()
+
     name, cells = name_of(study, SHARED, 3), study.obs["type"] == 3
     row, score = summary.loc[3, name], scx.get.module_scores(study, group=3)[name][cells]
     assert (row["ribosomal_share"], row["mitochondrial_share"]) == (2 / 12, 1 / 12)

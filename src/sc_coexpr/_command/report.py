@@ -29,8 +29,6 @@ _SUMMARY_COLUMNS = {
     "highest_in": ("Highest in", "{}"),
     "note": ("Note", "{}"),
 }
-_LEAST_EXPLAINED = 0.05
-"""Some column always explains most. It is named only if it explains this share of the variance."""
 _LEGEND = (
     "A module is a set of genes that rise and fall together from cell to cell, and its hubs are "
     "the genes that follow it most closely. Coherence is the mean correlation between its genes. "
@@ -42,7 +40,7 @@ _LEGEND = (
 
 
 def _explanation(row: Any) -> str | None:
-    if not row.explained_share >= _LEAST_EXPLAINED:
+    if pd.isna(row.explained_by):
         return None
     level = "" if pd.isna(row.explained_level) else f": {row.explained_level}"
     return f"{row.explained_by}{level} ({row.explained_share:.0%})"

@@ -44,6 +44,8 @@ _COPY = 0.99
 """A column of `obs` that explains more than this is a copy of the score."""
 _FEW_CELLS = 0.06
 """Half the share of cells that carry a score which is normal."""
+_LITTLE = 0.05
+"""A column that explains less of a score is not named: some column always explains a little."""
 _MUCH = 1 / 3
 """Donors or depth that explain this share of a score's variance get a note."""
 _TYPES = {
@@ -139,6 +141,7 @@ def _explanation(obs: pd.DataFrame, scores: Array) -> dict[str, Any]:
             top = column.to_numpy(object)[[np.argmax(codes == each) for each in places]]
         better = share > best
         names[better], levels[better], best[better] = name, top[better], share[better]
+    names[best < _LITTLE] = levels[best < _LITTLE] = None
     return {"explained_by": names, "explained_level": levels, "explained_share": best}
 
 
@@ -210,7 +213,7 @@ def module_summary(
         How many donors those cells come from, and the share of them that one donor gives.
     `explained_by`, `explained_level`, `explained_share`
         The column of `obs` that explains most of the score's variance, the label in it with a high
-        score, and the share explained.
+        score, and the share explained. Under 5%, no column is named.
     `highest_in`, `excess`
         The group with the highest mean score, and by how many standard deviations of the module's
         own cells that exceeds their mean.
