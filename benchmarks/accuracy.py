@@ -52,10 +52,11 @@ def truth(kind, n_genes, rng):
 
 def simulated(fit, rng):
     for kind, n_cells, n_genes in CASES:
-        options = {"correlation": truth(kind, n_genes, rng), "truth": "true_coexpr", "rng": rng}
+        correlation = pd.DataFrame(truth(kind, n_genes, rng), *[fit.var_names[:n_genes]] * 2)
+        options = {"correlation": correlation, "truth": "true_coexpr", "depth": "row_sums"}
         methods, n_replicates = ["cscore", *METHODS], 20 if n_genes == 20 else 3
         table = scx.tl.compare_estimators(
-            fit[:, :n_genes], n_cells, methods=methods, n_replicates=n_replicates, **options
+            fit, n_cells, methods=methods, n_replicates=n_replicates, rng=rng, **options
         )
         errors = (table["rmse"] ** 2).groupby(table["method"]).mean()
         ratios = errors[METHODS] / errors["cscore"]
@@ -118,7 +119,7 @@ def main(folder):
     rng = np.random.default_rng(0)
     kang = ad.read_h5ad(folder / "kang_ifnb_2800.h5ad")
     fit = scx.pp.fit_gamma_params(kang[kang.obs["cell_type"] == "CD14 Mono"], copy=True)
-    fit = fit[:, np.argsort(-fit.var["gamma_mean"].to_numpy())[:1000]].copy()
+    fit = fit[:, np.argsort(-fit.var["gamma_mean"].to_numpy())].copy()
     rows = [held_out(ad.read_h5ad(folder / "microglia_500genes.h5ad"), rng), *simulated(fit, rng)]
     show("CS-CORE's mean squared error, and each method's over it", rows)
     show("Coverage of the 95% intervals, in 1,000 cells", coverage(rng))

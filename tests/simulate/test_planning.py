@@ -5,11 +5,21 @@ import pandas as pd
 import pytest
 from helpers import assert_same, margins, places
 from matplotlib import pyplot as plt
+from scipy import sparse
 
 import sc_coexpr as scx
+from sc_coexpr._counts.block import Block
+from sc_coexpr._counts.matrix import CountMatrix
+from sc_coexpr._pairs.depth_nodes import DepthNodes
+from sc_coexpr._pairs.products import Split
+from sc_coexpr._pairs.residuals import Residuals, _CellBlock, _Filler
+from sc_coexpr._pairs.samples import Run
+from sc_coexpr.stats.donors.moments import Scoring, Totals
+from sc_coexpr.stats.donors.pairs import _MOST_PRIOR_DF
+from sc_coexpr.stats.network.strata import Strata
 from sc_coexpr.stats.simulate.expectations import Depths, ScoreModel
 from sc_coexpr.stats.simulate.margins import log_levels
-from sc_coexpr.stats.simulate.power import _bounded_score
+from sc_coexpr.stats.simulate.power import _PRIOR_DF, _bounded_score, _cube_root_score
 
 STUDY = {"groupby": "condition", "reference": "control", "sample_key": "donor"}
 
@@ -128,3 +138,24 @@ def test_counts_without_a_fit_are_fitted_and_left_alone(pbmc):
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         scx.tl.coexpression_power(margins([1, 1], 1), **{"n_cells": 100, **options})
+
+
+def test_the_model_scores_counts_as_the_tests_do():
+    mean, phi, depth = np.array([0.05, 0.7, 12]), np.array([2, 0.5, 0.1]), np.repeat([0.3, 2], 9)
+    counts = np.tile(np.arange(9.0), (3, 2)).T
+    given = counts.T[:, :, None, None], np.outer(mean, depth)[:, :, None, None]
+
+    totals = Totals(1e6 * mean[None], np.full((1, 3), 1e4), np.array([1e6]), np.array([1e6]))
+    run = Run(0, sparse.csr_matrix(counts), depth, np.ones(18), slice(None))
+    scores = Scoring.of(totals, np.zeros(1, int)).scores(run)
+    for modelled, own in zip(_bounded_score(mean, *given), scores[1:3], strict=True):
+        np.testing.assert_allclose(modelled[..., 0, 0].T, scores.matrix(own).toarray(), 1e-5, 1e-6)
+
+    nodes, genes = DepthNodes(depth), np.arange(3)
+    block = Block.of(CountMatrix(counts).rows(np.arange(18), genes))
+    room, cells = Split.empty(18, block), _CellBlock.of(Strata(depth, None).per_cell, block, nodes)
+    _Filler(Residuals(mean, phi * mean, phi), genes, nodes)(
+        cells, 0, room.panels[0], room.corrections
+    )
+    assert_same(_cube_root_score(phi, *given)[0][..., 0, 0].T, room.panels[0, :, :3], 1e-4)
+    assert _PRIOR_DF == _MOST_PRIOR_DF
