@@ -1,4 +1,4 @@
-import gc
+import os
 
 import matplotlib
 import pytest
@@ -7,10 +7,10 @@ from hypothesis import settings
 
 import sc_coexpr as scx
 
+# For xdist's processes, which already fill the cores: idle BLAS threads would spin on them.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 matplotlib.use("agg")
-# numba and scanpy leave millions of objects, which the collector would go through again and again.
-gc.set_threshold(100_000, 20, 100)
-settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
 
 

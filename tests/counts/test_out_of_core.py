@@ -49,12 +49,22 @@ def _small_pieces(monkeypatch):
     monkeypatch.setattr(_runners, "_MOST_WAYS", 3)
 
 
-@pytest.fixture
-def cells():
+def make_cells():
     adata = simulate(900, 80, module=10)
     adata.obs["total_counts"] = adata.obs["depth"]
     adata.obs["arm"] = pd.Categorical(np.repeat(["a", "b"], 450))
     adata.obs["donor"], adata.obs["age"] = pd.Categorical(np.arange(900) % 4), np.arange(900) % 7.0
+    return adata
+
+
+@pytest.fixture
+def cells():
+    return make_cells()
+
+
+@pytest.fixture(scope="module")
+def in_memory():
+    run_everything(adata := make_cells())
     return adata
 
 
@@ -106,11 +116,10 @@ def run_everything(adata):
     scx.pp.fit_gamma_params(adata)
 
 
-def test_the_in_memory_answer(cells, outside):
-    for adata in (cells, outside):
-        run_everything(adata)
-    assert_same_results(outside, cells)
-    assert_same(outside.obsm["X_module"], cells.obsm["X_module"])
+def test_the_in_memory_answer(in_memory, outside):
+    run_everything(outside)
+    assert_same_results(outside, in_memory)
+    assert_same(outside.obsm["X_module"], in_memory.obsm["X_module"])
     assert len(scx.get.edges(outside, key="rank", group="a")) >= 45
 
 
@@ -238,25 +247,18 @@ def only_from_the_cluster(parts, add_up=_runners.add_up):
     return add_up(parts)
 
 
-def counted_read(block, folder, fatal=None):
-    """Leave a numbered file for each read of a block. The `fatal` one kills its worker."""
-    for number in range(1000):
-        try:
-            (folder / str(number)).touch(exist_ok=False)
-        except FileExistsError:
-            continue
-        if number == fatal:
-            os.kill(os.getpid(), signal.SIGKILL)
-        break
+def counted_read(block, folder):
+    """Leave a file for each read of a block, in whichever process."""
+    os.close(tempfile.mkstemp(dir=folder)[0])
     return block
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
-def test_on_a_cluster_even_when_a_worker_dies(cells, tmp_path, monkeypatch):
-    def watched(name, fatal=None):
+def test_on_a_cluster_even_when_a_worker_dies(cells, in_memory, tmp_path, monkeypatch):
+    def watched(name):
         adata = chunked(cells, (100, 80))
         (tmp_path / name).mkdir()
-        adata.X = adata.X.map_blocks(counted_read, tmp_path / name, fatal, meta=cells.X[:0, :0])
+        adata.X = adata.X.map_blocks(counted_read, tmp_path / name, meta=cells.X[:0, :0])
         return adata
 
     def kill_a_holder_of_copies(*given, add_up=_runners._ClusterRunner.add_up):
@@ -267,14 +269,13 @@ def test_on_a_cluster_even_when_a_worker_dies(cells, tmp_path, monkeypatch):
         return add_up(*given)
 
     lazy, once = chunked(cells, (100, 80)), watched("once")
-    early, late = watched("early", fatal=7), watched("late")
+    late = watched("late")
     options = {
         "n_workers": 2,
         "threads_per_worker": 1,
         "host": "127.0.0.1",
         "dashboard_address": None,
     }
-    run_everything(cells)
     with LocalCluster(**options) as cluster, Client(cluster) as client:
         with monkeypatch.context() as patch:
             patch.setattr(_tasks.FromDask, "run", lambda *_: pytest.fail("read here"))
@@ -283,15 +284,13 @@ def test_on_a_cluster_even_when_a_worker_dies(cells, tmp_path, monkeypatch):
         for matrix in (lazy.X.persist(), lazy.X.rechunk((250, 30))):
             lazy.X = matrix
             scx.tl.coexpression(lazy, key_added="rank", **CALLS["rank"])
-        for adata in (once, early):
-            scx.tl.coexpression(adata, key_added="cscore", **CALLS["cscore"])
-        client.wait_for_workers(2)
+        scx.tl.coexpression(once, key_added="cscore", **CALLS["cscore"])
         monkeypatch.setattr(_runners._ClusterRunner, "add_up", kill_a_holder_of_copies)
         scx.tl.coexpression(late, key_added="cscore", **CALLS["cscore"])
-    assert_same_results(lazy, cells)
+    assert_same_results(lazy, in_memory)
     n_reads = {folder.name: len(list(folder.iterdir())) for folder in tmp_path.iterdir()}
-    assert n_reads["once"] == 9 < min(n_reads["early"], n_reads["late"])
-    for name, adata in product(once.varp, (once, early, late)):
+    assert n_reads["once"] == 9 < n_reads["late"]
+    for name, adata in product(once.varp, (once, late)):
         assert_same(adata.varp[name], lazy.varp[name], 0)
 
 

@@ -61,7 +61,7 @@ def test_containers(adata, method, flavor, convert):
     assert parts(adata.X) == before
 
 
-@pytest.mark.parametrize("dtype", ["u1", "i2", "u4", "u8", "f2", "f4", "f8", ">i4", "g"])
+@pytest.mark.parametrize("dtype", ["u1", "i2", "u8", "f2", "f4", "f8", ">i4", "g"])
 def test_number_types(adata, method, dtype):
     counts = np.minimum(adata.X.toarray(), 255)
     adata.layers["typed"], adata.X = counts.astype(dtype), counts

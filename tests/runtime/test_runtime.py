@@ -12,10 +12,12 @@ import numpy as np
 import pytest
 import register_kernels
 from helpers import assert_same, network, simulate
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import sc_coexpr as scx
 from sc_coexpr._kernels.compiler.jit import kernel
 from sc_coexpr._runtime import workers as _workers
+from sc_coexpr._runtime.blas import one_blas_thread
 from sc_coexpr.stats.network import finish as _network
 
 
@@ -31,6 +33,19 @@ def test_any_number_of_threads_gives_the_same_bits(method, flavor):
     adata = simulate(1700, 300)
     one, many = (network(adata, method, flavor=flavor, n_jobs=n) for n in (1, 5))
     assert_same(many, one, 0)
+
+
+def test_blas_is_held_to_one_thread_whichever_thread_asks():
+    def n_threads():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    held = one_blas_thread()(n_threads)
+    held()  # this loads SciPy's BLAS
+    with threadpool_limits(2):
+        before = n_threads()
+        with ThreadPoolExecutor(1) as pool:
+            assert held() == pool.submit(held).result() == held() <= {1}
+        assert n_threads() == before
 
 
 def test_calls_from_several_threads(adata, method):

@@ -58,11 +58,11 @@ def test_a_singular_matrix_barely_moves(rank):
 
 def test_threads_change_no_bit_and_their_limit_is_restored():
     matrix = symmetric(300, 0)
-    expected, before = nearest_correlation(matrix, n_jobs=3), threadpool_info()
+    with threadpool_limits(2):
+        before, expected = threadpool_info(), nearest_correlation(matrix, n_jobs=3)
+        assert threadpool_info() == before
     with threadpool_limits(1):
         assert_same(nearest_correlation(matrix, n_jobs=1), expected, 0)
-    nearest_correlation(matrix)
-    assert threadpool_info() == before
 
 
 @pytest.mark.parametrize(

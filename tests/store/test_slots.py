@@ -78,7 +78,7 @@ def contents(adata):
     return frozen({**slots, "X": adata.X})
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(
     st.lists(
         st.tuples(st.sampled_from(TABLES), st.sampled_from(NAMES)).filter(

@@ -63,19 +63,20 @@ def biweight_sums(values: Array, own: Array, alpha: Array, c: Array, cut: float)
     W is Tukey's biweight of v_jk − α_j c_k − c_j α_k. Column k of `values` is gene ``own[k]``.
     """
     sums, weighted = np.zeros((3, len(values))), np.empty(len(own), np.float32)
-    columns = np.empty((3, len(own)), np.float32)
-    columns[1], columns[2] = alpha[own], c[own]
+    columns = np.empty((2, len(own)), np.float32)
+    for k in range(len(own)):
+        columns[0, k], columns[1, k] = alpha[own[k]], c[own[k]]
     one, inverse = np.float32(1), np.float32(1 / cut)
     for j in range(len(values)):
         row_alpha, row_c = np.float32(alpha[j]), np.float32(c[j])
         for k in range(len(own)):
-            x = (values[j, k] - row_alpha * columns[2, k] - row_c * columns[1, k]) * inverse
+            x = (values[j, k] - row_alpha * columns[1, k] - row_c * columns[0, k]) * inverse
             share = max(one - x * x, np.float32(0))
-            weighted[k] = share * share * columns[2, k] * np.float32(own[k] != j)
+            weighted[k] = share * share * columns[1, k] * np.float32(own[k] != j)
         on_values = on_alpha = on_c = np.float32(0)
         for k in range(len(own)):
             on_values += weighted[k] * values[j, k]
-            on_alpha += weighted[k] * columns[1, k]
-            on_c += weighted[k] * columns[2, k]
+            on_alpha += weighted[k] * columns[0, k]
+            on_c += weighted[k] * columns[1, k]
         sums[0, j], sums[1, j], sums[2, j] = on_values, on_alpha, on_c
     return sums
