@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import sc_coexpr as scx
 from sc_coexpr._kernels.compiler.jit import kernel
 from sc_coexpr._runtime import workers as _workers
-from sc_coexpr._runtime.blas import one_blas_thread
+from sc_coexpr._runtime.blas import _hand_back, one_blas_thread
 from sc_coexpr.stats.network import finish as _network
 
 
@@ -41,11 +41,15 @@ def test_blas_is_held_to_one_thread_whichever_thread_asks():
 
     held = one_blas_thread()(n_threads)
     held()  # this loads SciPy's BLAS
-    with threadpool_limits(2):
-        before = n_threads()
-        with ThreadPoolExecutor(1) as pool:
-            assert held() == pool.submit(held).result() == held() <= {1}
-        assert n_threads() == before
+    # Not in a with block, within which threadpoolctl lets no other thread set a limit.
+    limit, before = threadpool_limits(2), n_threads()
+    _hand_back()
+    with ThreadPoolExecutor(1) as pool:
+        found = [held(), pool.submit(held).result(), held()]
+    after = n_threads()
+    limit.restore_original_limits()
+    _hand_back()
+    assert (set().union(*found) <= {1}, after) == (True, before)
 
 
 def test_calls_from_several_threads(adata, method):
