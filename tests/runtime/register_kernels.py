@@ -21,7 +21,7 @@ def results():
     scores.add_powers(left, strata, rng.random((n_cells, 2)), np.ones(2, bool), powers)
 
     bundles = np.array([0, PANEL]), np.arange(PANEL, dtype=np.uint8), np.arange(PANEL + 1) * 2
-    cells = rng.integers(n_cells, size=2 * PANEL, dtype=np.uint32)
+    cells = rng.integers(n_cells, size=2 * PANEL, dtype=np.uint16)
     masks, signs = (
         rng.integers(2**32, size=shape, dtype=np.uint32)
         for shape in (2 * PANEL, (n_cells, 2, PANEL))

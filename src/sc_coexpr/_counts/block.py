@@ -25,31 +25,32 @@ class Block(NamedTuple):
     starts: Array
     """Bundle b has the entries ``starts[b]:starts[b + 1]``."""
     cells: Array
-    """Positions within the block."""
+    """Positions within the block, which has at most 65,536 cells."""
     counts: Array
 
     @classmethod
     def of(cls, rows: Rows) -> "Block":
         """Bundle the non-zeros of `rows`, as float32."""
         n_genes, n_entries = rows.n_genes, rows.most_entries
-        pool = np.empty((n_entries // BUNDLE + n_genes + 1, BUNDLE, 2), np.float32)
-        owners, ends = np.empty(len(pool), np.uint32), np.empty(n_genes, np.uint32)
-        n_opened = _kernels.counts.fill_bundles(*rows, pool.reshape(-1, 2), owners, ends)
+        room = n_entries // BUNDLE + n_genes + 1
+        pool = np.empty(room * BUNDLE, np.uint16), np.empty(room * BUNDLE, np.float32)
+        owners, ends = np.empty(room, np.uint32), np.empty(n_genes, np.uint32)
+        n_opened = _kernels.counts.fill_bundles(*rows, *pool, owners, ends)
         block = cls(
             np.zeros(-(-n_genes // PANEL) + 1, np.int64),
             np.empty(n_opened, np.uint8),
             np.zeros(n_opened + 1, np.int64),
-            np.empty(n_opened * BUNDLE, np.uint32),
+            np.empty(n_opened * BUNDLE, np.uint16),
             np.empty(n_opened * BUNDLE, np.float32),
         )
-        _kernels.counts.sort_bundles(pool, owners[:n_opened], ends, *block)
+        _kernels.counts.sort_bundles(*pool, owners[:n_opened], ends, *block)
         return block
 
     @classmethod
     def empty(cls, n_panels: int) -> "Block":
         """Return a block without any non-zeros."""
         bundles = np.zeros(n_panels + 1, np.int64), np.empty(0, np.uint8), np.zeros(1, np.int64)
-        return cls(*bundles, np.empty(0, np.uint32), np.empty(0, np.float32))
+        return cls(*bundles, np.empty(0, np.uint16), np.empty(0, np.float32))
 
     def from_panel(self, first: int) -> "Block":
         """Return the block of the panels from `first` on, without a copy."""

@@ -5,6 +5,7 @@ import numpy as np
 from .._runtime.types import Array
 from . import BUNDLE, PANEL
 from .compiler.jit import helper, kernel
+from .compiler.vector import load, store
 
 
 @helper
@@ -116,24 +117,25 @@ def fill_bundles(
     data: Array,
     rows: Array,
     slots: Array,
-    pool: Array,
+    pool_cells: Array,
+    pool_counts: Array,
     owners: Array,
     ends: Array,
 ) -> int:
-    """Append each non-zero to its gene's open bundle in `pool`; return the number opened.
+    """Append each non-zero to its gene's open bundle in the pool; return the number opened.
 
-    `pool` gets (cell, count), `owners` each bundle's gene, and `ends` each gene's next free place.
+    `owners` gets each bundle's gene, and `ends` each gene's next free place.
     """
     genes, counts = np.empty(len(slots) + 1, np.uint32), np.empty(len(slots) + 1, np.float32)
     for gene in range(len(ends)):
         owners[gene], ends[gene] = gene, gene * BUNDLE
     n_opened, full = np.uint64(len(ends)), np.empty(len(ends) + 1, np.uint32)
     for i in range(len(rows)):
-        cell, n_full = np.float32(i), np.uint64(0)
+        n_full = np.uint64(0)
         for t in range(read_row(indptr, indices, data, rows[i], slots, genes, counts)):
             gene = genes[t]
             place = ends[gene]
-            pool[place, 0], pool[place, 1], ends[gene] = cell, counts[t], place + 1
+            pool_cells[place], pool_counts[place], ends[gene] = i, counts[t], place + 1
             full[n_full] = gene
             n_full += np.uint64(place % BUNDLE == BUNDLE - 1)
         for t in range(n_full):
@@ -144,7 +146,8 @@ def fill_bundles(
 
 @kernel
 def sort_bundles(
-    pool: Array,
+    pool_cells: Array,
+    pool_counts: Array,
     owners: Array,
     ends: Array,
     firsts: Array,
@@ -168,9 +171,8 @@ def sort_bundles(
             lanes[place], starts[place + 1], sources[place] = gene % PANEL, size, bundle
             places[gene // PANEL] += 1
     for place in range(firsts[-1]):
-        start, source = np.uint64(starts[place]), sources[place]
-        starts[place + 1] += starts[place]
+        start, source = starts[place], sources[place] * BUNDLE
+        starts[place + 1] += start
         # All of it, which is quicker: the next bundle overwrites what was not filled.
-        for t in range(BUNDLE):
-            entry = start + np.uint64(t)
-            cells[entry], counts[entry] = np.int32(pool[source, t, 0]), pool[source, t, 1]
+        store(cells, start, load(pool_cells, source, BUNDLE))
+        store(counts, start, load(pool_counts, source, BUNDLE))
