@@ -60,12 +60,22 @@ def tested_counts(adata):
 
 def against_cscore(counts, name, n_cells, n_genes, earlier):
     adata = ad.AnnData(counts[np.arange(n_cells) % counts.shape[0]])
-    before = in_release(earlier, adata, {"n_top_genes": n_genes, "shrink": True})
-    rank = best_time(network_call(adata, method="rank", n_top_genes=n_genes), 3)
-    call = network_call(adata, n_top_genes=n_genes)
-    seconds, peak = best_time(call), peak_bytes(call)[0]
-    top, depth = tested_counts(adata)
-    in_python = python_cscore(top, depth)
+    call, rank_call = (
+        network_call(adata, method=m, n_top_genes=n_genes) for m in ("cscore", "rank")
+    )
+    call()
+    peak, (top, depth) = peak_bytes(call)[0], tested_counts(adata)
+    # In turns, so that a slow spell of the machine falls on all alike.
+    rounds = [
+        (
+            in_release(earlier, adata, {"n_top_genes": n_genes, "shrink": True}, 5),
+            best_time(rank_call, 2),
+            best_time(call),
+            python_cscore(top, depth),
+        )
+        for _ in range(2)
+    ]
+    before, rank, seconds, in_python = np.min(rounds, axis=0)
     some = np.c_[depth, top[:, ::10].toarray()]
     r = 100 * in_r("CSCORE", some, "CSCORE_IRLS_cpp(x[, -1], x[, 1])") if n_genes > 2000 else np.nan
     return {

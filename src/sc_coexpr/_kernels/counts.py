@@ -5,7 +5,7 @@ import numpy as np
 from .._runtime.types import Array
 from . import BUNDLE, PANEL
 from .compiler.jit import helper, kernel
-from .compiler.vector import load, store
+from .compiler.vector import load, prefetch, store
 
 
 @helper
@@ -21,18 +21,26 @@ def read_row(
     indptr: Array,
     indices: Array | None,
     data: Array,
-    row: int,
+    rows: Array,
+    i: int,
     slots: Array,
     genes: Array,
     counts: Array,
 ) -> int:
-    """Copy the non-zeros of a `row` to `genes` and `counts`, and return their number.
+    """Copy the non-zeros of ``rows[i]`` to `genes` and `counts`, and return their number.
 
     `slots` maps a column to its gene, or to -1 if it is not wanted. The outputs need one place more
     than there are genes.
     """
-    start, size = indptr[row], 0
-    for entry in range(start, indptr[row + 1]):
+    # Cells come in order of depth, so the processor cannot foresee where the next one is stored.
+    # Telling it saves over a quarter of the time.
+    following = rows[min(i + 1, len(rows) - 1)]
+    for entry in range(indptr[following], min(indptr[following + 1], indptr[following] + 256), 16):
+        prefetch(data, entry)
+        if indices is not None:
+            prefetch(indices, entry)
+    start, size = indptr[rows[i]], 0
+    for entry in range(start, indptr[rows[i] + 1]):
         gene, value = slots[column_of(indices, entry, start)], data[np.uint64(entry)]
         genes[np.uint64(size)], counts[np.uint64(size)] = gene, value
         size += (gene >= 0) & (value != 0)
@@ -106,7 +114,7 @@ def copy_rows(
     """
     for i in range(len(rows)):
         end = ends[i]
-        size = read_row(indptr, indices, data, rows[i], slots, genes[end:], counts[end:])
+        size = read_row(indptr, indices, data, rows, i, slots, genes[end:], counts[end:])
         ends[i + 1] = end + size
 
 
@@ -132,7 +140,7 @@ def fill_bundles(
     n_opened, full = np.uint64(len(ends)), np.empty(len(ends) + 1, np.uint32)
     for i in range(len(rows)):
         n_full = np.uint64(0)
-        for t in range(read_row(indptr, indices, data, rows[i], slots, genes, counts)):
+        for t in range(read_row(indptr, indices, data, rows, i, slots, genes, counts)):
             gene = genes[t]
             place = ends[gene]
             pool_cells[place], pool_counts[place], ends[gene] = i, counts[t], place + 1

@@ -48,7 +48,7 @@ def add_node_moments(
         interval = moments[first_node[i] // NODES]
         weights = load(basis, i * NODES, NODES)
         scale, size_scale = 1 / depth[i], 1 / max(depth[i], 1.0)
-        n_read = read_row(indptr, indices, data, rows[i], slots, genes, counts)
+        n_read = read_row(indptr, indices, data, rows, i, slots, genes, counts)
         for t in range(n_read):
             at, share = genes[t] * (2 * NODES), counts[t] * scale
             store(interval, at, add_scaled(load(interval, at, NODES), share, weights))

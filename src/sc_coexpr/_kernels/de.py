@@ -32,7 +32,7 @@ def log_ratios(
         shares[gene] = reference[gene] / reference_total
         logs[gene], noise[gene] = np.log2(shares[gene]), 1 / reference[gene] - 1 / reference_total
     for i in range(len(rows)):
-        sizes[i], total = read_row(indptr, indices, data, rows[i], slots, genes, counts), totals[i]
+        sizes[i], total = read_row(indptr, indices, data, rows, i, slots, genes, counts), totals[i]
         for t in range(sizes[i]):
             gene, share = genes[t], counts[t] / total
             out[0, i, t] = np.log2(share / shares[gene])
@@ -126,7 +126,7 @@ def add_log_counts(
     for count in range(_TABULATED):
         logs[count] = np.log2(2.0 * count + 1)
     for i in range(len(rows)):
-        size = read_row(indptr, indices, data, rows[i], slots, genes, counts)
+        size = read_row(indptr, indices, data, rows, i, slots, genes, counts)
         below, above = weights[around[i, 0]], weights[around[i, 1]]
         of_below, of_above = shares[i, 0], shares[i, 1]
         for t in range(size):
@@ -159,7 +159,7 @@ def add_damped_powers(
     genes, counts = np.empty(len(slots) + 1, np.uint32), np.empty(len(slots) + 1)
     for i in range(len(rows)):
         own = size[rows[i]]
-        for t in range(read_row(indptr, indices, data, rows[i], slots, genes, counts)):
+        for t in range(read_row(indptr, indices, data, rows, i, slots, genes, counts)):
             gene = genes[t]
             scale = 1 / (1 + own * damping[gene])
             u, w = counts[t] * scale, own * scale

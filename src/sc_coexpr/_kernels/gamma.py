@@ -24,7 +24,7 @@ def tally_values(
     """
     genes, counts = np.empty(len(slots) + 1, np.uint32), np.empty(len(slots) + 1)
     for i in range(len(rows)):
-        for t in range(read_row(indptr, indices, data, rows[i], slots, genes, counts)):
+        for t in range(read_row(indptr, indices, data, rows, i, slots, genes, counts)):
             small[np.uint32(min(counts[t], SMALL_COUNT)), genes[t]] += 1
             if counts[t] > SMALL_COUNT:
                 place = np.log(counts[t] / SMALL_COUNT)

@@ -27,7 +27,7 @@ def tally_counts(
     """Count each gene's non-zeros into ``tally[bin, gene]``."""
     genes, counts = np.empty(len(slots) + 1, np.uint32), np.empty(len(slots) + 1, np.float32)
     for i in range(len(rows)):
-        for t in range(read_row(indptr, indices, data, rows[i], slots, genes, counts)):
+        for t in range(read_row(indptr, indices, data, rows, i, slots, genes, counts)):
             tally[_bin(counts[t]), genes[t]] += 1
 
 

@@ -99,6 +99,18 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Ask for the cache line at `offset`, without waiting for it."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        line = _pointer(context, builder, array, args, Vector(types.uint8, 64))
+        reading, keep, is_data = (ir.IntType(32)(flag) for flag in (0, 3, 1))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, reading, keep, is_data)
+
+    return types.none(array, types.intp), emit
+
+
+@intrinsic
 def add(_: Any, left: Any, right: Any) -> Any:
     """Return ``left + right``; `right` is a number or a vector."""
 

@@ -66,11 +66,12 @@ def mixture_weights(likelihood: Array, counts: Array | int, prior: Array, steps:
 
 def _varimax(loadings: Array) -> Array:
     """Return the rotation that gives each gene its loadings on as few factors as it can."""
-    rotation = np.eye(loadings.shape[1])
+    rotation, loadings = np.eye(loadings.shape[1]), loadings.astype(np.float32)
     for _ in range(12):
-        turned = loadings @ rotation
+        turned = loadings @ rotation.astype(np.float32)
         squares = turned * turned
-        left, _, right = np.linalg.svd(loadings.T @ (turned * (squares - squares.mean(axis=0))))
+        slope = loadings.T @ (turned * (squares - squares.mean(axis=0)))
+        left, _, right = np.linalg.svd(slope.astype(np.float64))
         rotation = left @ right
     return rotation
 
