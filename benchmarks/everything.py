@@ -29,12 +29,12 @@ from matplotlib import pyplot as plt
 
 INPUTS = {
     "small": ("kang_ifnb_2800", 300, 1500, sparse.csr_matrix),
-    "shallow": ("kang_ifnb_2800", 7000, None, sparse.csr_matrix),
-    "shallow x10": ("kang_ifnb_2800", 70_000, None, sparse.csr_matrix),
-    "wide": ("deng_reads", 240, None, sparse.csr_matrix.toarray),
-    "wide x10": ("deng_reads", 2400, None, sparse.csr_matrix.toarray),
-    "tall": ("tung_ipsc", 25_000, 300, sparse.csc_matrix),
-    "tall x10": ("tung_ipsc", 250_000, 300, sparse.csc_matrix),
+    "shallow": ("pbmc3k", 4000, None, sparse.csr_matrix),
+    "shallow x10": ("pbmc3k", 40_000, None, sparse.csr_matrix),
+    "wide": ("bulk_montgomery_pickrell", 200, None, sparse.csr_matrix.toarray),
+    "wide x10": ("bulk_montgomery_pickrell", 2000, None, sparse.csr_matrix.toarray),
+    "tall": ("deng_reads", 6000, 300, sparse.csc_matrix),
+    "tall x10": ("deng_reads", 60_000, 300, sparse.csc_matrix),
 }
 
 
