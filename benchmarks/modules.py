@@ -93,10 +93,10 @@ def study(n_types=20, n_cells=600, n_genes=8000):
     return cells
 
 
-def cpu_seconds(function, *arguments, **options):
-    start = time.process_time()
+def seconds(function, *arguments, **options):
+    start = time.perf_counter()
     function(*arguments, **options)
-    return time.process_time() - start
+    return time.perf_counter() - start
 
 
 def speed(folder):
@@ -107,11 +107,11 @@ def speed(folder):
     for name, cells in (studies | {"simulated, 20 types": study()}).items():
         yield {
             "study": name,
-            "networks": cpu_seconds(scx.tl.coexpression, cells, **design),
-            "modules": cpu_seconds(scx.tl.gene_modules, cells),
-            "summary": cpu_seconds(scx.get.module_summary, cells),
-            "overlap": cpu_seconds(scx.get.module_overlap, cells),
-            "consensus": cpu_seconds(scx.tl.consensus_modules, cells),
+            "networks": seconds(scx.tl.coexpression, cells, **design),
+            "modules": seconds(scx.tl.gene_modules, cells),
+            "summary": seconds(scx.get.module_summary, cells),
+            "overlap": seconds(scx.get.module_overlap, cells),
+            "consensus": seconds(scx.tl.consensus_modules, cells),
             "modules found": cells.obsm["X_module"].shape[1],
         }
 
@@ -124,4 +124,4 @@ if __name__ == "__main__":
     if "planted" in parts:
         show("Modules of 100, 50, 30 and 10 among 1,000 genes, in 5 runs", planted())
     if "speed" in parts:
-        show("CPU seconds for every cell type of a study", speed(folder))
+        show("Seconds for every cell type of a study", speed(folder))
