@@ -4,7 +4,7 @@ import copy
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import cycle
+from itertools import chain, cycle, repeat
 from typing import Any
 
 import numpy as np
@@ -85,11 +85,10 @@ class _ClusterRunner(Runner):
         # One by one, since tasks carry a few values a cell, which is too much for one graph.
         # Scattering those values instead would leave dask unable to redo a dead worker's tasks.
         # With its usual timeout, dask would load every task's blocks before it finished one task.
-        start, places = partial(self._client.compute, fifo_timeout=0), iter(places)
+        start = partial(self._client.compute, fifo_timeout=0)
         return [
             start(task.delayed(), workers=place, allow_other_workers=place is not None)
-            for task in tasks
-            for place in [next(places, None)]
+            for task, place in zip(tasks, chain(places, repeat(None)), strict=False)
         ]
 
     def results(

@@ -70,14 +70,12 @@ class LogFit:
         runs = counts.runs(np.arange(len(basis)))
         sums, squares = add_up(workers.stream(add, runs, "fitting"))
         own = sums[:, :n].T
-        self.coefficients = own + of_zeros[:, None]
-        """``[term, gene]``."""
+        self._of_zeros, self._coefficients = of_zeros, own + of_zeros[:, None]
         self.log_count = sums[:, n + 1] / len(basis) - 1
         """The mean of log2(x + 0.5)."""
         whole = squares + 2 * sums[:, n] + rest @ rest
-        self.residual = _less(whole, np.einsum("kg,kg->g", own, own))
+        self.residual = _beyond_rounding(whole - np.einsum("kg,kg->g", own, own), whole)
         """The residual sum of squares."""
-        self._of_zeros = of_zeros
 
     def _of_nonzeros(
         self, samples: Array, genes: Array, around: Array, shares: Array, weights: Array
@@ -98,20 +96,20 @@ class LogFit:
         is_new = np.diff(nodes.around[order, 0], prepend=-1) > 0
         runs = self._counts.runs(order, is_new * n_genes)
 
-        def fit(genes: slice) -> Array:
+        def fit(genes: Array) -> Array:
             def add(samples: Array) -> tuple[Array, Array, Array]:
                 first, last = nodes.around[samples[0], 0], nodes.around[samples[-1], 1]
                 own, around = slice(first, last + 1), nodes.around[samples] - first
-                fitted = self._basis[nodes.like[own]] @ self.coefficients[:, genes]
+                fitted = (
+                    self._basis[nodes.like[own]] @ self._coefficients[:, genes[0] : genes[-1] + 1]
+                )
                 fitted += nodes.log_size[own, None]
                 weights, shares = weigh(fitted), nodes.shares[samples]
                 starts, z = np.arange(0, 2 * len(samples) + 1, 2), self._columns[samples, : n + 1]
                 by_node = sparse.csr_array((shares.ravel(), around.ravel(), starts)).T
                 products = by_node @ (z[:, :, None] * z[:, None]).reshape(len(z), -1)
-                chosen = np.arange(n_genes)[genes]
-                return products.T @ weights, *self._of_nonzeros(
-                    samples, chosen, around, shares, weights
-                )
+                of_nonzeros = self._of_nonzeros(samples, genes, around, shares, weights)
+                return products.T @ weights, *of_nonzeros
 
             products, with_d, squares = add_up(self._workers.stream(add, runs, "weighting"))
             sums = products.reshape(n + 1, n + 1, -1)
@@ -121,14 +119,15 @@ class LogFit:
             # Eliminating the terms in turn leaves the last one's information and the residual sum.
             for k in range(n):
                 sums[k + 1 :, k + 1 :] -= sums[k + 1 :, k, None] * (sums[k + 1 :, k] / sums[k, k])
-            information, residual = sums[-2, -2], _less(whole, whole - sums[n, n])
+            information, residual = sums[-2, -2], _beyond_rounding(sums[n, n], whole)
             return np.array(
                 [self._of_zeros[-1] + sums[-1, -2] / information, information, residual]
             )
 
-        return np.hstack([*map(fit, spans(n_genes, _MOST_SUMS // (n + 1) ** 2))])
+        parts = spans(n_genes, _MOST_SUMS // (n + 1) ** 2)
+        return np.hstack([fit(np.arange(part.start, part.stop)) for part in parts])
 
 
-def _less(whole: Array, explained: Array) -> Array:
-    """Return the difference of two sums of squares; 0 where it is no more than rounding."""
-    return np.where(whole - explained > 1e-13 * whole, whole - explained, 0)
+def _beyond_rounding(left: Array, whole: Array) -> Array:
+    """Return what is `left` of a `whole` sum of squares, or 0 if rounding alone could leave it."""
+    return np.where(left > 1e-13 * whole, left, 0)

@@ -95,7 +95,10 @@ def _powers(counts: Table, size: Array, damping: Array, samples: Array, workers:
 def _scores(
     counts: Table, size: Array, dispersion: Array, in_second: Array, workers: Workers
 ) -> Array:
-    """Return the fields of `_Scores`, from sums of powers of u and w at a mean of 0 and of 1."""
+    """Return the fields of `_Scores`, in one pass over the non-zeros.
+
+    Below, u is the count and w the size, each over 1 + φ M. A score is then u − μ w.
+    """
     n, damping = len(size), dispersion * counts.gene_totals / len(size)
     groups = np.flatnonzero(~in_second), np.flatnonzero(in_second)
     sums = np.stack([_powers(counts, size, damping, own, workers) for own in groups], axis=1)
