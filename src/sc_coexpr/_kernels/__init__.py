@@ -71,7 +71,7 @@ SIZE_BINS, SIZE_BEND = 129, 6.0
 """For shrinkage, pairs of t standard errors are binned by t / (|t| + bend)."""
 
 LANES = 16
-"""The cases of a mixture are padded to a multiple of this."""
+"""Lists that a kernel adds up in vectors are padded to a multiple of this."""
 
 V_LIMIT, V_STEP = 7.0, 1 / 16
 """The range and step of the normal deviates at which a gene's Gamma quantile is tabulated."""

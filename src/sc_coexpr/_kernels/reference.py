@@ -3,7 +3,9 @@
 import numpy as np
 
 from .._runtime.types import Array
+from . import LANES
 from .compiler.jit import helper, kernel
+from .compiler.vector import add_scaled, load, store, zeros
 from .counts import column_of
 
 
@@ -62,21 +64,28 @@ def biweight_sums(values: Array, own: Array, alpha: Array, c: Array, cut: float)
 
     W is Tukey's biweight of v_jk − α_j c_k − c_j α_k. Column k of `values` is gene ``own[k]``.
     """
-    sums, weighted = np.zeros((3, len(values))), np.empty(len(own), np.float32)
-    columns = np.empty((2, len(own)), np.float32)
+    width = (len(own) + LANES - 1) // LANES * LANES
+    sums, lanes = np.zeros((3, len(values))), np.empty((3, LANES), np.float32)
+    # The rows are one gene's values, and the reference genes' α and c, filled up with zeros.
+    weighted, factors = np.zeros(width, np.float32), np.zeros((3, width), np.float32)
     for k in range(len(own)):
-        columns[0, k], columns[1, k] = alpha[own[k]], c[own[k]]
+        factors[1, k], factors[2, k] = alpha[own[k]], c[own[k]]
     one, inverse = np.float32(1), np.float32(1 / cut)
     for j in range(len(values)):
         row_alpha, row_c = np.float32(alpha[j]), np.float32(c[j])
         for k in range(len(own)):
-            x = (values[j, k] - row_alpha * columns[1, k] - row_c * columns[0, k]) * inverse
-            share = max(one - x * x, np.float32(0))
-            weighted[k] = share * share * columns[1, k] * np.float32(own[k] != j)
-        on_values = on_alpha = on_c = np.float32(0)
+            factors[0, k] = values[j, k]
         for k in range(len(own)):
-            on_values += weighted[k] * values[j, k]
-            on_alpha += weighted[k] * columns[0, k]
-            on_c += weighted[k] * columns[1, k]
-        sums[0, j], sums[1, j], sums[2, j] = on_values, on_alpha, on_c
+            x = (factors[0, k] - row_alpha * factors[2, k] - row_c * factors[1, k]) * inverse
+            share = max(one - x * x, np.float32(0))
+            weighted[k] = share * share * factors[2, k] * np.float32(own[k] != j)
+        for figure in range(3):
+            total = zeros(np.float32, LANES)
+            for k in range(0, width, LANES):
+                own_factors = load(factors, figure * width + k, LANES)
+                total = add_scaled(total, load(weighted, k, LANES), own_factors)
+            store(lanes, figure * LANES, total)
+        for k in range(LANES):
+            for figure in range(3):
+                sums[figure, j] += lanes[figure, k]
     return sums

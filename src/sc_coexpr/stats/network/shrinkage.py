@@ -15,7 +15,7 @@ from ..._counts.sums import add_up
 from ..._kernels import SIZE_BEND, SIZE_BINS
 from ..._pairs.tiles import LowRank, PairList, Pairs, Tile, tiles
 from ..._runtime.types import Array
-from ..._runtime.workers import Workers
+from ..._runtime.workers import Workers, spans
 from .factors import Support, mixture_weights, shared_loadings
 
 _REST_SDS = np.r_[0, np.outer([1, -1], 0.8 * 2.0 ** np.arange(-9, 1)).ravel()]
@@ -43,18 +43,23 @@ class GeneScale(NamedTuple):
     """What puts the plain estimate on the moderated variance; 0 if it is undefined."""
 
 
-def _rest_means(tally: Array, least_sd: float) -> Array:
+def _rest_means(tally: Array, least_sd: float, workers: Workers) -> Array:
     """Fit the prior of the rest t; return posterior mean / (1 + |t|) for each bin."""
     place = np.clip(np.arange(SIZE_BINS) / (SIZE_BINS - 1.001) * 2 - 1, -0.999, 0.999)
     t = (SIZE_BEND * place / (1 - np.abs(place)))[:, None]
-    sd = _REST_SDS / (least_sd * np.exp(_NOISE_STEP * np.arange(len(tally))))[:, None, None]
-    variance = 1 + sd**2
-    # A half-normal plus normal noise is skew-normal, and its posterior is a truncated normal.
-    slant = sd / np.sqrt(variance)
-    x = t * slant
-    log_side = log_ndtr(x)
-    likelihood = softmax(log_side - (t**2 / variance + np.log(variance)) / 2, axis=2)
-    means = slant * (x + np.exp(-(x**2) / 2 - log_side) / np.sqrt(2 * np.pi))
+    all_sds = _REST_SDS / (least_sd * np.exp(_NOISE_STEP * np.arange(len(tally))))[:, None, None]
+
+    def given_component(steps: slice) -> Array:
+        variance = 1 + all_sds[steps] ** 2
+        # A half-normal plus normal noise is skew-normal, and its posterior is a truncated normal.
+        slant = all_sds[steps] / np.sqrt(variance)
+        x = t * slant
+        log_side = log_ndtr(x)
+        likelihood = softmax(log_side - (t**2 / variance + np.log(variance)) / 2, axis=2)
+        means = slant * (x + np.exp(-(x**2) / 2 - log_side) / np.sqrt(2 * np.pi))
+        return np.array([likelihood, means])
+
+    likelihood, means = np.concatenate(workers.map(given_component, spans(len(tally), 8)), axis=1)
     prior = np.where(_REST_SDS == 0, 1, 0.005)
     seen = tally > 0
     posterior = likelihood * mixture_weights(likelihood[seen].T[None], tally[seen], prior, 200)
@@ -123,7 +128,7 @@ class Shrinkage:
 
         parts = tiles(len(leading), 512, n_leading)
         tally = add_up(workers.stream(count, parts, "fitting the prior"))
-        self._rest = _rest_means(tally, np.exp(2 * log_sd.min()))
+        self._rest = _rest_means(tally, np.exp(2 * log_sd.min()), workers)
 
     def notable(self, pairs: Pairs) -> Array:
         """Return the evidence under which the rest hardly moves an estimate: three errors."""
