@@ -103,13 +103,12 @@ def test_the_cut_into_tasks_changes_nothing(samples, kind, dtype, monkeypatch):
     assert_same(voom_test(kind(counts.astype(dtype)), design), expected, 1e-10)
 
 
-def test_interpolated_weights_give_the_regression_of_each_gene():
-    counts = simulate(9000, 60, top=200, bottom=0.02).X
-    design = np.c_[np.ones(9000), np.arange(9000) % 3 == 0]
-    assert len(_log_fit.Nodes.of(design, np.log2(counts.sum(axis=1).A1)).like) < 4500
+def test_many_sparse_cells_give_the_regression_of_each_gene():
+    counts = simulate(5000, 100, top=20, bottom=0.002).X
+    design = np.c_[np.ones(5000), np.arange(5000) % 3 == 0]
     beta, unscaled, variance = naive.voom(counts.toarray(), design)
-    t = beta / np.sqrt(unscaled * moderate(variance, 8998)[0])
-    assert_same(voom_test(counts, design, normalization="total")["t"], t, 1e-4)
+    t = beta / np.sqrt(unscaled * moderate(variance, 4998)[0])
+    assert_same(voom_test(counts, design, normalization="total")["t"], t, 1e-6)
 
 
 def test_counts_need_not_be_whole():

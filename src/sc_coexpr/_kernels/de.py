@@ -110,15 +110,13 @@ def add_log_counts(
     rows: Array,
     slots: Array,
     columns: Array,
-    around: Array,
-    shares: Array,
     weights: Array,
     sums: Array,
     squares: Array,
 ) -> None:
     """Add w d times its row of `columns` to ``sums[gene]``, and w d² to `squares`.
 
-    d is log2(2 count + 1), and w mixes the rows ``around[i]`` of `weights` in the ``shares[i]``.
+    d is log2(2 count + 1). `weights` has a row for each of `rows`, or one for all of them.
     `columns` and `sums` have a width that 4 divides.
     """
     genes, counts = np.empty(len(slots) + 1, np.uint32), np.empty(len(slots) + 1)
@@ -127,12 +125,11 @@ def add_log_counts(
         logs[count] = np.log2(2.0 * count + 1)
     for i in range(len(rows)):
         size = read_row(indptr, indices, data, rows, i, slots, genes, counts)
-        below, above = weights[around[i, 0]], weights[around[i, 1]]
-        of_below, of_above = shares[i, 0], shares[i, 1]
+        own_weights = weights[i % len(weights)]
         for t in range(size):
             gene, whole = genes[t], np.uint32(min(counts[t], _TABULATED - 1))
             d = logs[whole] if whole == counts[t] else np.log2(2 * counts[t] + 1)
-            counts[t] = d * (of_below * below[gene] + of_above * above[gene])
+            counts[t] = d * own_weights[gene]
             squares[gene] += counts[t] * d
         for first in range(0, width, 4):
             own = load(columns, rows[i] * width + first, 4)

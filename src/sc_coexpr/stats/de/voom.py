@@ -12,7 +12,7 @@ from ..._runtime.blas import one_blas_thread
 from ..._runtime.types import Array, Matrix
 from ..._runtime.workers import Workers
 from ..network.moderation import moderate
-from .log_fit import LogFit, Nodes
+from .log_fit import LogFit
 from .table import Table, checked_samples
 from .tmm import tmm_factors
 
@@ -88,7 +88,7 @@ def voom(counts: Table, design: Array, normalization: Normalization, workers: Wo
         _kernels.de.weigh_by_trend(fitted.reshape(-1), knots, trend)
         return fitted
 
-    last, information, residual = fit.weighted(Nodes.of(design, log_size), weigh)
+    last, information, residual = fit.weighted(weigh)
     variance, total_df = moderate(residual / df, df)
     log2fc = np.where(seen, last / triangle[-1, -1], 0)
     t = log2fc * abs(triangle[-1, -1]) * np.sqrt(information / np.maximum(variance, 1e-12))
