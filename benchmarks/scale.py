@@ -40,10 +40,10 @@ def measure(path, place, options):
             depth="row_sums",
             **options,
         )
-        adata, start = (read(path) if place == "memory" else None), time.perf_counter()
-        adata = (
-            read(path) if adata is None else adata
-        )  # a lazy object puts off work that a backed one does here
+        # Opening a file counts: a lazy object puts off work that a backed one does there.
+        start, adata = time.perf_counter(), read(path)
+        if place == "memory":
+            start = time.perf_counter()
         call(adata, key_added="coexpr", depth="row_sums", **options)
         seconds = time.perf_counter() - start
     status = Path("/proc/self/status").read_text().split()

@@ -1,7 +1,6 @@
 """Cutting a dataset on disk, or a dask array, into chunks: runs of cells in stored order."""
 
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from .._runtime.types import Array, Matrix
-from .._runtime.workers import Workers, run_single_threaded, spans
+from .._runtime.workers import Workers, run_single_threaded, spans, spans_up_to
 from .damage import check_indptr, check_stored, check_structure, reading
 from .matrix import CountMatrix
 from .runners import Runner, dask_runner
@@ -130,14 +129,8 @@ def _dataset_chunks(dataset: Any, workers: Workers) -> Chunks:
     if by_cell:
         return Chunks(rows, [Task(partial(read, run)) for run in rows], _is_compressed(data))
     # Genes differ far more than cells in their non-zeros, so they are cut by those.
-    columns = _runs_up_to(indptr, _ENTRIES_PER_CHUNK)
+    columns = spans_up_to(indptr, _ENTRIES_PER_CHUNK)
     return _transpose([Task(partial(read, run)) for run in columns], rows, workers)
-
-
-def _runs_up_to(bounds: Array, size: int) -> list[slice]:
-    """Group consecutive items, the k-th of which starts at ``bounds[k]``, to about `size`."""
-    firsts = np.unique(bounds[:-1] // size, return_index=True)[1]
-    return [slice(*run) for run in pairwise([*firsts, len(bounds) - 1])]
 
 
 def _assemble(blocks: list[list[Matrix]]) -> CountMatrix:
@@ -152,6 +145,6 @@ def _assemble(blocks: list[list[Matrix]]) -> CountMatrix:
 def _dask_chunks(matrix: Matrix) -> Chunks:
     """Cut up a dask array into whole rows of its blocks."""
     bounds, blocks = np.cumsum([0, *matrix.chunks[0]]), matrix.to_delayed()
-    runs = _runs_up_to(bounds, _LEAST_ROWS)
+    runs = spans_up_to(bounds, _LEAST_ROWS)
     rows = [slice(int(bounds[run.start]), int(bounds[run.stop])) for run in runs]
     return Chunks(rows, [Task(_assemble, FromDask(blocks[run].tolist())) for run in runs], True)

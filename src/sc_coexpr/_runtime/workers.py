@@ -8,9 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cache
+from itertools import pairwise
 from typing import Any, Self, TypeVar
 
 import numpy as np
+
+from .types import Array
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -25,6 +28,12 @@ def spans(length: int, most: int) -> list[slice]:
     """Cut ``range(length)`` into near-equal slices of at most `most` items."""
     count = -(-length // max(most, 1))
     return [slice(i * length // count, (i + 1) * length // count) for i in range(count)]
+
+
+def spans_up_to(bounds: Array, size: int) -> list[slice]:
+    """Group consecutive items, the k-th of which starts at ``bounds[k]``, to about `size`."""
+    firsts = np.unique(bounds[:-1] // size, return_index=True)[1]
+    return [slice(*run) for run in pairwise([*firsts, len(bounds) - 1])]
 
 
 @cache

@@ -10,6 +10,7 @@ from ..._counts.damage import check_structure
 from ..._counts.matrix import CountMatrix, Rows
 from ..._counts.sources import as_matrix
 from ..._runtime.types import Array, Matrix
+from ..._runtime.workers import spans_up_to
 
 _WORK_PER_TASK = 1 << 19
 """Entries that take a few milliseconds."""
@@ -91,9 +92,8 @@ class Table:
 
     def runs(self, samples: Array, work: Array | int = 0) -> list[Array]:
         """Cut `samples` into tasks, by their non-zeros and any further `work` for each."""
-        work = self.most_nonzeros[samples] + work
-        firsts = np.unique((np.cumsum(work) - work) // _WORK_PER_TASK, return_index=True)[1]
-        return np.split(samples, firsts[1:])
+        bounds = np.r_[0, np.cumsum(self.most_nonzeros[samples] + work)]
+        return [samples[run] for run in spans_up_to(bounds, _WORK_PER_TASK)]
 
 
 def design_fault(design: Array) -> str | None:

@@ -119,6 +119,7 @@ def factor_root(requested: Array, workers: Workers) -> tuple[Array, Root]:
         blocks = _blocks(*_links(requested, matrix, _LINKS_A_GENE, workers))
         order, sizes = np.concatenate(blocks), np.array([*map(len, blocks)])
         starts = sizes.cumsum() - sizes
+        # A copy, or the kernel would be compiled again for a strided array.
         first_rows = np.repeat(starts, sizes)[::PANEL].copy()
         # Lᵀ[row, place] is at band[row − the first row of that place's panel, place].
         places, band = np.arange(size), np.zeros((sizes.max() + PANEL, size), np.float32)
