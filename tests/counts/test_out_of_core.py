@@ -247,18 +247,25 @@ def only_from_the_cluster(parts, add_up=_runners.add_up):
     return add_up(parts)
 
 
-def counted_read(block, folder):
-    """Leave a file for each read of a block, in whichever process."""
-    os.close(tempfile.mkstemp(dir=folder)[0])
+def counted_read(block, folder, fatal):
+    """Leave a numbered file for each read of a block. The `fatal` one kills its worker."""
+    for number in range(1000):
+        try:
+            (folder / str(number)).touch(exist_ok=False)
+        except FileExistsError:
+            continue
+        if number == fatal:
+            os.kill(os.getpid(), signal.SIGKILL)
+        break
     return block
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
 def test_on_a_cluster_even_when_a_worker_dies(cells, in_memory, tmp_path, monkeypatch):
-    def watched(name):
+    def watched(name, fatal=None):
         adata = chunked(cells, (100, 80))
         (tmp_path / name).mkdir()
-        adata.X = adata.X.map_blocks(counted_read, tmp_path / name, meta=cells.X[:0, :0])
+        adata.X = adata.X.map_blocks(counted_read, tmp_path / name, fatal, meta=cells.X[:0, :0])
         return adata
 
     def kill_a_holder_of_copies(*given, add_up=_runners._ClusterRunner.add_up):
@@ -269,7 +276,7 @@ def test_on_a_cluster_even_when_a_worker_dies(cells, in_memory, tmp_path, monkey
         return add_up(*given)
 
     lazy, once = chunked(cells, (100, 80)), watched("once")
-    late = watched("late")
+    early, late = watched("early", fatal=7), watched("late")
     options = {
         "n_workers": 2,
         "threads_per_worker": 1,
@@ -284,13 +291,17 @@ def test_on_a_cluster_even_when_a_worker_dies(cells, in_memory, tmp_path, monkey
         for matrix in (lazy.X.persist(), lazy.X.rechunk((250, 30))):
             lazy.X = matrix
             scx.tl.coexpression(lazy, key_added="rank", **CALLS["rank"])
-        scx.tl.coexpression(once, key_added="cscore", **CALLS["cscore"])
+        before = set(client.run(os.getpid).values())
+        for adata in (once, early):
+            scx.tl.coexpression(adata, key_added="cscore", **CALLS["cscore"])
+        client.wait_for_workers(2)
+        assert set(client.run(os.getpid).values()) != before
         monkeypatch.setattr(_runners._ClusterRunner, "add_up", kill_a_holder_of_copies)
         scx.tl.coexpression(late, key_added="cscore", **CALLS["cscore"])
     assert_same_results(lazy, in_memory)
     n_reads = {folder.name: len(list(folder.iterdir())) for folder in tmp_path.iterdir()}
-    assert n_reads["once"] == 9 < n_reads["late"]
-    for name, adata in product(once.varp, (once, late)):
+    assert n_reads["once"] == 9 < min(n_reads["early"], n_reads["late"])
+    for name, adata in product(once.varp, (once, early, late)):
         assert_same(adata.varp[name], lazy.varp[name], 0)
 
 
